@@ -1,0 +1,1 @@
+"""Programs as plain data: their classes, text and file forms, and passes between them."""

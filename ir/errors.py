@@ -1,0 +1,45 @@
+"""Every refusal is an `Error`, and also the built-in exception that a caller would expect."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of every refusal, at build, load, compile or run."""
+
+    op_type: str | None = None  # The op at fault, if there is one.
+
+
+class InvalidValueError(Error, ValueError):
+    """A wrong name, shape, attribute, value or file."""
+
+
+class InvalidTypeError(Error, TypeError, ValueError):
+    """A wrong Python type or dtype. Paddle raises either built-in for these, so this is both."""
+
+
+class OutOfRangeError(Error, IndexError, ValueError):
+    """An index outside its bounds."""
+
+
+class FileError(Error, OSError):
+    """The system could not read or write a file."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file is not there."""
+
+
+class UnsupportedOpError(Error, NotImplementedError, ValueError):
+    """A program uses ops that have no lowering. `ops` lists every one."""
+
+    def __init__(self, message: str, ops: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.ops = tuple(ops)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Returns " (did you mean 'x'?)" for the known name nearest to `name`, if one is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" (did you mean {by_lower_case[nearest[0]]!r}?)" if nearest else ""

@@ -1,0 +1,121 @@
+"""Passes over ops. Each is one loop: linear in the number of ops, with no recursion."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from opcompiler.ir.program import Operator, Program
+
+P = TypeVar("P", bound=Program[Any])
+
+
+def upstream(ops: Sequence[Operator], names: Iterable[str]) -> list[Operator]:
+    """The ops that the final values of `names` depend on, in order."""
+    wanted, kept = set(names), []
+    for op in reversed(ops):
+        if not wanted.isdisjoint(op.output_arg_names):
+            wanted.difference_update(op.output_arg_names)
+            wanted.update(op.input_arg_names)
+            kept.append(op)
+    return kept[::-1]
+
+
+def downstream(
+    ops: Sequence[Operator], names: Iterable[str], barriers: Collection[str] = ()
+) -> list[Operator]:
+    """The ops that depend on `names` other than through `barriers`, in order."""
+    reached, kept = {name for name in names if name not in barriers}, []
+    for op in ops:
+        if not reached.isdisjoint(op.input_arg_names):
+            reached.update(name for name in op.output_arg_names if name not in barriers)
+            kept.append(op)
+    return kept
+
+
+def sources(ops: Iterable[Operator]) -> dict[str, Operator]:
+    """The variables that are read before they are written, each with its first reader."""
+    found: dict[str, Operator] = {}
+    written: set[str] = set()
+    for op in ops:
+        for name in op.input_arg_names:
+            if name not in written:
+                found.setdefault(name, op)
+        written.update(op.output_arg_names)
+    return found
+
+
+def sinks(ops: Iterable[Operator]) -> list[str]:
+    """The first output of each op none of whose results is read afterwards."""
+    read: set[str] = set()
+    found = []
+    for op in reversed(list(ops)):
+        if read.isdisjoint(op.output_arg_names):
+            found += op.output_arg_names[:1]
+        read.update(op.input_arg_names, op.output_arg_names)
+    return found[::-1]
+
+
+def prune(program: P, names: Collection[str]) -> P:
+    """A copy with only the ops and variables that `names` depend on."""
+    block = program.global_block()
+    ops = upstream(block.ops, names)
+    used = set(names).union(*(op.input_arg_names + op.output_arg_names for op in ops))
+    return program.with_ops(ops, dropped=block.vars.keys() - used)
+
+
+def without_training(program: P) -> P:
+    """A copy without the ops that only training needs, nor those that use their results."""
+    block = program.global_block()
+    lost: set[str] = set()
+    written: set[str] = set()
+    ops = []
+    for op in block.ops:
+        if op.training_only or not lost.isdisjoint(op.input_arg_names):
+            # State outlives the op that updated it, so its readers can stay.
+            lost.update(name for name in op.output_arg_names if not block.vars[name].persistable)
+        else:
+            lost.difference_update(op.output_arg_names)
+            written.update(op.input_arg_names, op.output_arg_names)
+            ops.append(op)
+    return program.with_ops(ops, dropped=lost - written)
+
+
+class SingleAssignment(NamedTuple):
+    ops: list[Operator]
+    final: Mapping[str, str]  # From a variable to the last value written to it.
+    variable: Mapping[str, str]  # From a written value to its variable.
+
+
+def single_assignment(
+    ops: Sequence[Operator], initial: Collection[str], replaced: Collection[str] = ()
+) -> SingleAssignment:
+    """Renames outputs so that each name stands for one value: `x`, `x#1`, `x#2`.
+
+    The names in `initial` already have a value before the first op. So do those in `replaced`,
+    and that value also stands in for the first one written to them.
+    """
+    mentioned = {name for op in ops for name in op.input_arg_names + op.output_arg_names}
+    mentioned.update(initial, replaced)
+    versions = dict.fromkeys([*initial, *replaced, *sources(ops)], 0)
+    discard = set(replaced)
+    final: dict[str, str] = {}
+    variable: dict[str, str] = {}
+
+    def write(name: str) -> str:
+        value = name
+        while value in versions or (value != name and value in mentioned):
+            versions[name] += 1
+            value = f"{name}#{versions[name]}"
+        versions[value] = 0
+        if name in discard:
+            discard.remove(name)
+        else:
+            final[name], variable[value] = value, name
+        return value
+
+    renamed = []
+    for op in ops:
+        inputs = {slot: tuple(final.get(n, n) for n in names) for slot, names in op.inputs.items()}
+        outputs = {slot: tuple(map(write, names)) for slot, names in op.outputs.items()}
+        renamed.append(dataclasses.replace(op, inputs=inputs, outputs=outputs))
+    return SingleAssignment(renamed, final, variable)
