@@ -1,0 +1,82 @@
+"""Checks an op's attributes against the annotations of its lowering."""
+
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType, UnionType
+from typing import Any, Literal
+
+import numpy as np
+
+from opcompiler.ir.dtypes import as_dtype
+from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
+
+NO_EFFECT = frozenset(
+    """
+    op_callstack op_device op_namescope op_role op_role_var is_test force_cpu place_type
+    use_cudnn use_mkldnn use_onednn mkldnn_data_type use_quantizer force_fp32_output use_addto
+    exhaustive_search workspace_size_MB with_quant_attr out_threshold
+    Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y
+    x_data_format y_data_format fuse_alpha fuse_beta fuse_brelu_threshold
+    """.split()  # noqa: SIM905
+)
+"""Bookkeeping, and hints for other back ends. Any op accepts them."""
+
+NO_EFFECT_WHEN_OFF = ("fuse_", "fused_")
+"""Prefixes of attributes by which another framework's passes fold one op into the next."""
+
+
+def has_no_effect(name: str, value: object) -> bool:
+    return name in NO_EFFECT or (name.startswith(NO_EFFECT_WHEN_OFF) and not value)
+
+
+def _integer(value: object) -> int:
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    raise InvalidTypeError(f"must be an integer, got {value!r}")
+
+
+def _number(value: object) -> float:
+    if isinstance(value, int | float):
+        return float(value)
+    raise InvalidTypeError(f"must be a number, got {value!r}")
+
+
+def _flag(value: object) -> bool:
+    if value in (False, True):
+        return bool(value)
+    raise InvalidTypeError(f"must be True or False, got {value!r}")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    raise InvalidTypeError(f"must be text, got {value!r}")
+
+
+_SCALARS: Mapping[Any, Callable[[Any], object]] = {
+    int: _integer,
+    float: _number,
+    bool: _flag,
+    str: _text,
+    np.dtype: as_dtype,
+}
+
+
+def convert(value: object, annotation: Any) -> object:
+    """Returns `value` as the annotated type. An annotation that is not understood allows all."""
+    origin, members = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (UnionType, typing.Union):
+        options = [member for member in members if member is not NoneType]
+        if value == -1 and typing.get_origin(options[0]) is np.dtype:
+            return None  # Paddle's code for "no dtype given".
+        return convert(value, options[0]) if len(options) == 1 else value
+    if origin is Literal:
+        if value not in members:
+            raise InvalidValueError(f"must be one of {list(members)}, got {value!r}")
+        return value
+    if origin in (Sequence, list, tuple):
+        items = value if isinstance(value, tuple) else (value,)
+        alike = len(set(members) - {...}) == 1
+        items = tuple(convert(item, members[0]) for item in items) if alike else items
+        return list(items) if origin is list else items
+    return _SCALARS[origin](value) if origin in _SCALARS else value

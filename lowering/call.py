@@ -1,0 +1,118 @@
+"""Calls one op's lowering, and turns whatever goes wrong into an error about that op."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.ir.dtypes import as_dtype, format_type
+from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
+from opcompiler.ir.program import Operator
+from opcompiler.lowering import context, registry
+
+_MOST_INPUTS_SHOWN = 6
+_NEEDS_A_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+def label(op: Operator) -> str:
+    """The op's name in HLO: its scopes, its type and its position, as in `encoder/relu#12`."""
+    return f"{op.scope}/{op.type}#{op.idx}".lstrip("/")
+
+
+def explain(error: BaseException, op: Operator, values: Mapping[str, Any]) -> Error:
+    """Restates `error` with the op, the types of its inputs and the line that built it."""
+    if isinstance(error, _NEEDS_A_VALUE):
+        cause = (
+            "its function needs the value of an array while it is compiled; use jax.numpy and "
+            "lax on the array, or opcompiler.static_value for a size"
+        )
+    else:
+        cause = str(error) if isinstance(error, Error) else _first_line(error)
+    inputs = [
+        f"  {slot} = {name}"
+        + (f": {format_type(values[name].dtype, values[name].shape)}" if name in values else "")
+        for slot, names in op.inputs.items()
+        for name in names
+    ]
+    if len(inputs) > _MOST_INPUTS_SHOWN:
+        inputs[_MOST_INPUTS_SHOWN:] = [f"  and {len(inputs) - _MOST_INPUTS_SHOWN} more inputs"]
+    place = f"  writing {', '.join(op.output_arg_names[:_MOST_INPUTS_SHOWN]) or 'nothing'}"
+    place += f", built at {op.origin}" * bool(op.origin)
+    message = "\n".join([f"{op.type}: {cause}", *inputs, place])
+    if isinstance(error, Error):
+        restated = type(error)(message)
+        vars(restated).update(vars(error))
+    else:
+        restated = (InvalidTypeError if isinstance(error, TypeError) else InvalidValueError)(
+            message
+        )
+    restated.op_type = op.type
+    return restated
+
+
+def _first_line(error: BaseException) -> str:
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+
+
+def call(
+    op: Operator,
+    values: Mapping[str, jax.Array],
+    surroundings: context.Context,
+    attrs: Mapping[str, Any] | None = None,
+) -> dict[str, jax.Array]:
+    """Applies `op` to `values`, and returns its outputs by name. `attrs` override the op's own."""
+    definition = registry.definition(op)
+    token = context.current.set(surroundings)
+    try:
+        keywords = {**definition.bind(op), **(attrs or {})}
+        arguments = [_argument(spec, op, values) for spec in definition.inputs]
+        with jax.named_scope(label(op)):
+            if definition.is_random:
+                keywords[registry.RANDOM_KEY] = surroundings.new_key()
+            return _outputs(op, definition, definition.function(*arguments, **keywords))
+    except Error as error:
+        raise explain(error, op, values) from None
+    except Exception as error:
+        raise explain(error, op, values) from error
+    finally:
+        context.current.reset(token)
+
+
+def _argument(spec: registry.Input, op: Operator, values: Mapping[str, jax.Array]) -> Any:
+    arrays = [values[name] for name in op.inputs.get(spec.slot, ())]
+    for x in arrays:
+        if spec.kind and not spec.kind.accepts(x.dtype):
+            raise InvalidTypeError(f"input {spec.slot} is {x.dtype}, expected {spec.kind.name}")
+    if not arrays:
+        return spec.default
+    return arrays if spec.many else arrays[0]
+
+
+def _outputs(op: Operator, definition: registry.OpDef, result: Any) -> dict[str, jax.Array]:
+    slots = definition.outputs
+    results = [result] if len(slots) == 1 else result
+    if not isinstance(results, list | tuple) or len(results) != len(slots):
+        raise InvalidValueError(f"its function must return a result for each of {list(slots)}")
+    outputs = {}
+    for slot, value in zip(slots, results, strict=True):
+        if names := op.outputs.get(slot):
+            arrays = value if isinstance(value, list | tuple) else [value]
+            if len(arrays) != len(names):
+                raise InvalidValueError(
+                    f"output {slot} needs {len(arrays)} variable(s), got {len(names)}"
+                )
+            outputs.update(zip(names, map(_strongly_typed, arrays), strict=True))
+    return outputs
+
+
+def _strongly_typed(value: Any) -> jax.Array:
+    x = value if isinstance(value, jax.Array) else jnp.asarray(value)
+    dtype = as_dtype(x.dtype)
+    return lax.convert_element_type(x, dtype) if x.weak_type else x

@@ -1,0 +1,62 @@
+"""What a lowering can ask of whatever is running it: a value at compile time, a run-time check."""
+
+import contextvars
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+from opcompiler.ir.errors import Error, InvalidValueError
+
+HostArray: TypeAlias = NDArray[Any]
+
+
+class Wait(BaseException):
+    """Unwinds a lowering that needs a value from the data. No `except Exception` swallows it."""
+
+
+@dataclasses.dataclass
+class Context:
+    """The surroundings of one op while it is lowered."""
+
+    read: Callable[[jax.Array], HostArray]
+    new_key: Callable[[], jax.Array] = lambda: jax.random.key(0)
+    tuned_for: str | None = None
+    types_only: bool = False
+    checks: list[tuple[Error, jax.Array]] = dataclasses.field(default_factory=list)
+
+
+current: contextvars.ContextVar[Context] = contextvars.ContextVar("context")
+
+
+def static_value(x: ArrayLike) -> HostArray:
+    """Inside an op, the value of `x` as a NumPy array, for use as a size, an axis or a bound.
+
+    Arithmetic on shapes and constants is folded. A value that depends on data cuts the program
+    here, and the rest is compiled once for each value seen. A size that is free, as it is while a
+    program is built or exported, is a symbolic dimension.
+    """
+    return current.get().read(x) if isinstance(x, jax.core.Tracer) else np.asarray(x)
+
+
+def check(
+    ok: ArrayLike, message: str, value: ArrayLike = 0, kind: type[Error] = InvalidValueError
+) -> None:
+    """Makes the run raise unless all of `ok` holds. The integer `value` fills `{}` in `message`."""
+    outcome = jnp.stack([jnp.all(ok).astype(jnp.int64), jnp.asarray(value).astype(jnp.int64)])
+    current.get().checks.append((kind(message), outcome))
+
+
+def tuned_for(platform: str) -> bool:
+    """Whether the op may leave its plain lowering for one that is faster on `platform`."""
+    return current.get().tuned_for == platform
+
+
+def types_only() -> bool:
+    """Whether the program is being built, so that only the types of the op's results matter."""
+    return current.get().types_only

@@ -1,0 +1,229 @@
+"""The one loop over ops. It is traceable, so it serves running, gradients, HLO and export alike."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.errors import Error
+from opcompiler.ir.program import Operator
+from opcompiler.lowering.call import call, explain, label
+from opcompiler.lowering.checks import require_same_dtype, require_shape
+from opcompiler.lowering.context import Context, HostArray, Wait
+from opcompiler.lowering.folding import Folder
+from opcompiler.lowering.plan import Plan, draws_random_numbers
+from opcompiler.lowering.schedule import Backward, Step, operators
+
+Values: TypeAlias = dict[str, jax.Array]
+
+
+class Question(NamedTuple):
+    """Identifies one call of `static_value`: the op that makes it, and which of its calls it is."""
+
+    op: Operator
+    number: int
+
+
+class Check(NamedTuple):
+    """Identifies one run-time check. Its outcome is a flag, then a value for the message."""
+
+    op: Operator
+    kind: type[Error]
+    message: str
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["values", "outcomes", "asked"],
+    meta_fields=["checks", "question"],
+)
+@dataclasses.dataclass
+class Progress:
+    """What some steps have produced. It is a pytree, so it can leave a JAX transformation."""
+
+    values: Values = dataclasses.field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+    outcomes: tuple[jax.Array, ...] = ()
+    question: Question | None = None  # Set if the steps stopped to wait for the value of `asked`.
+    asked: jax.Array | None = None
+
+
+class Interpreter:
+    """Walks steps with an environment from names to arrays."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        values: Mapping[str, jax.Array],
+        answers: Mapping[Question, HostArray],
+        key: jax.Array | None,
+        tuned_for: str | None,
+    ) -> None:
+        self.plan, self.key, self.tuned_for = plan, key, tuned_for
+        self.values = dict(values)
+        self.answers = dict(answers)
+        self.progress = Progress()
+        self.enclosing: tuple[Backward, ...] = ()  # The gradients being taken, innermost first.
+        self.nudges: tuple[Values, ...] = ()  # Zeros that stand for their intermediate inputs.
+        producers = {name: op for op in operators(plan.steps) for name in op.output_arg_names}
+        self.folder = Folder(producers, self._lower_for_folding)
+
+    def run(self, steps: Sequence[Step]) -> int:
+        """Runs steps until one has to wait for a value, and returns how many finished."""
+        for count, step in enumerate(steps):
+            outputs = self._backward(step) if isinstance(step, Backward) else self._apply(step)
+            if self.progress.question:
+                return count
+            for name, value in outputs.items():
+                self.values[name] = self.progress.values[name] = value
+        return len(steps)
+
+    def _apply(self, op: Operator) -> Values:
+        inputs = {name: self._read(op, name) for name in op.input_arg_names}
+        context = self._context(op, inputs)
+        try:
+            outputs = call(op, inputs, context)
+        except Wait as wait:
+            self.progress.question, self.progress.asked = wait.args
+            outputs = {}
+        for error, outcome in context.checks:
+            self.progress.checks += (Check(op, type(error), str(error)),)
+            self.progress.outcomes += (outcome,)
+        return self._nudged(outputs)
+
+    def _context(self, op: Operator, inputs: Values) -> Context:
+        numbers = itertools.count()
+
+        def read(x: jax.Array) -> HostArray:
+            question = Question(op, next(numbers))
+            if question not in self.answers:
+                name = next((name for name, value in inputs.items() if value is x), None)
+                folded = None if name is None else self.folder.value(name, self.values)
+                if folded is None:
+                    raise Wait(question, x)
+                self.answers[question] = folded
+            return self.answers[question]
+
+        def new_key() -> jax.Array:
+            if self.key is None or not draws_random_numbers(op):
+                return jax.random.key(0)
+            return jax.random.fold_in(self.key, op.idx)
+
+        return Context(read, new_key, self.tuned_for)
+
+    def _lower_for_folding(self, op: Operator, inputs: Values) -> Values:
+        return call(op, inputs, self._context(op, inputs))
+
+    def _read(self, op: Operator, name: str) -> jax.Array:
+        """The value of `name`, holding back from `op` the gradients that must not pass."""
+        stops = [
+            op not in step.active or name in step.stopped
+            for step in self.enclosing
+            if name in step.varying
+        ]
+        if self.plan.detached:
+            stops.append(name in self.plan.detached)
+        return _stop_gradients(self.values[name], tuple(stops))
+
+    def _nudged(self, values: Values) -> Values:
+        for nudges in self.nudges:
+            values |= {name: values[name] + nudges[name] for name in values if name in nudges}
+        return values
+
+    def _backward(self, step: Backward) -> Values:
+        """Runs the forward steps under `jax.vjp`, and returns their values with the gradients."""
+        op = step.op
+        inputs, targets = op.inputs["Inputs"], op.inputs["Targets"]
+        inner = {name for member in operators(step.forward) for name in member.output_arg_names}
+
+        def forward(variables: Values) -> tuple[Values, Progress]:
+            child = copy.copy(self)
+            child.values = self.values | {k: v for k, v in variables.items() if k not in inner}
+            child.progress = Progress()
+            child.enclosing = (step, *self.enclosing)
+            child.nudges = (*self.nudges, {k: v for k, v in variables.items() if k in inner})
+            child.run(step.forward)
+            live = [name for name in targets if name in step.varying and name not in step.stopped]
+            return _floating({name: child.values.get(name) for name in live}), child.progress
+
+        variables = _floating({name: self.values[name] for name in inputs if name not in inner})
+        if not inner.isdisjoint(inputs):
+            # An input made along the way is differentiated through a zero that is added to it.
+            types = jax.eval_shape(forward, variables)[1].values
+            made = _floating({name: types.get(name) for name in inputs if name in inner})
+            variables |= {name: jnp.zeros(x.shape, x.dtype) for name, x in made.items()}
+
+        results, pull_back, progress = _blaming(op, jax.vjp)(forward, variables, has_aux=True)
+        self.progress.checks += progress.checks
+        self.progress.outcomes += progress.outcomes
+        self.progress.question, self.progress.asked = progress.question, progress.asked
+        if progress.question:
+            return {}
+
+        self.values |= progress.values
+        with jax.named_scope(label(op)):
+            cotangents = _blaming(op, self._cotangents)(op, results)
+        (grads,) = _blaming(op, pull_back)(cotangents)
+        with jax.named_scope(label(op)):
+            outputs = {
+                grad: grads[name] if name in grads else jnp.zeros_like(self.values[name])
+                for grad, name in zip(op.outputs["Grads"], inputs, strict=True)
+            }
+        return progress.values | self._nudged(outputs)
+
+    def _cotangents(self, op: Operator, results: Values) -> Values:
+        """Sums the cotangents given for each target. One that is not given is all ones."""
+        totals: Values = {}
+        for name, given in itertools.zip_longest(op.input("Targets"), op.input("Cotangents")):
+            target = self.values[name]
+            cotangent = jnp.ones_like(target) if given is None else self._read(op, given)
+            require_same_dtype(cotangent, target)
+            require_shape(cotangent, target.shape, f"{given}, the cotangent of {name},")
+            if name in results:
+                totals[name] = totals[name] + cotangent if name in totals else cotangent
+        return totals
+
+
+def _floating(values: Mapping[str, Any]) -> Values:
+    return {name: x for name, x in values.items() if x is not None and is_floating(x.dtype)}
+
+
+def _blaming(op: Operator, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a part of a gradient, so that a failure that names no op yet names `op`."""
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error, Error) and error.op_type:
+                raise
+            raise explain(error, op, {}) from error
+
+    return wrapped
+
+
+def _stop_gradients(x: jax.Array, stops: tuple[bool, ...]) -> jax.Array:
+    """Stops some of the nested gradients that pass through `x`; `stops` has the innermost first."""
+    if not any(stops) or not is_floating(x.dtype):
+        return x
+    if all(stops):
+        return lax.stop_gradient(x)
+
+    # Only the innermost gradient uses a custom rule. Those around it differentiate the rule's body.
+    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        tangent = jnp.zeros_like(primals[0]) if stops[0] else tangents[0]
+        return _stop_gradients(primals[0], stops[1:]), tangent
+
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(rule)
+    result: jax.Array = identity(x)
+    return result

@@ -1,0 +1,39 @@
+"""Walks a jaxpr with its inner calls laid flat."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import JaxprEqn, Literal
+
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Applies an equation's primitive, as JAX would."""
+    result = eqn.primitive.bind(*operands, **eqn.params)
+    return list(result) if eqn.primitive.multiple_results else [result]
+
+
+def evaluate(
+    closed: Any,
+    arguments: Sequence[Any],
+    apply: Callable[[JaxprEqn, Sequence[Any]], list[Any]] = bind,
+) -> list[Any]:
+    """Evaluates a closed jaxpr, giving `apply` each equation under its original name."""
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        operands, name = list(map(read, eqn.invars)), str(eqn.source_info.name_stack)
+        with jax.named_scope(name) if name else contextlib.nullcontext():
+            if inner := _CALLS.get(eqn.primitive.name):
+                results = evaluate(eqn.params[inner], operands, apply)
+            else:
+                results = apply(eqn, operands)
+        values.update(zip(eqn.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))

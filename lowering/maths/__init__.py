@@ -1,0 +1,1 @@
+"""Maths that dialects share, free of any framework's names and defaults."""

@@ -1,0 +1,82 @@
+"""Pooling over chosen axes. Of tied maxima, the first gets the gradient."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from opcompiler.lowering.checks import Size
+from opcompiler.lowering.maths.windows import Padding
+
+
+def _slide(
+    x: Array,
+    start: float,
+    combine: Any,
+    axes: Sequence[int],
+    window: Sequence[Size],
+    strides: Sequence[int],
+    padding: Padding,
+) -> Array:
+    def on_axes(values: Sequence[Any], elsewhere: Any) -> list[Any]:
+        by_axis = dict(zip(axes, values, strict=True))
+        return [by_axis.get(axis, elsewhere) for axis in range(x.ndim)]
+
+    geometry = on_axes(window, 1), on_axes(strides, 1), on_axes(padding, (0, 0))
+    result: Array = lax.reduce_window(x, np.array(start, x.dtype), combine, *geometry)
+    return result
+
+
+def maximum(
+    x: Array, axes: Sequence[int], window: Sequence[Size], strides: Sequence[int], padding: Padding
+) -> Array:
+    return _slide(x, -np.inf, lax.max, axes, window, strides, padding)
+
+
+def total(
+    x: Array, axes: Sequence[int], window: Sequence[Size], strides: Sequence[int], padding: Padding
+) -> Array:
+    return _slide(x, 0, lax.add, axes, window, strides, padding)
+
+
+def average(
+    x: Array,
+    axes: Sequence[int],
+    window: Sequence[Size],
+    strides: Sequence[int],
+    padding: Padding,
+    counted: Sequence[Size],
+) -> Array:
+    """Up to `counted` elements of padding on either side of each axis count towards the divisor."""
+    divisor = jnp.ones((), jnp.int32)
+    sums = total(x.astype(jnp.promote_types(x.dtype, jnp.float32)), axes, window, strides, padding)
+    for axis, size, stride, (before, _), margin in zip(
+        axes, window, strides, padding, counted, strict=True
+    ):
+        starts = lax.broadcasted_iota(jnp.int32, _along(sums, axis), axis) * stride - before
+        divisor *= jnp.minimum(starts + size, x.shape[axis] + margin) - jnp.maximum(starts, -margin)
+    return (sums / divisor.astype(sums.dtype)).astype(x.dtype)
+
+
+def _along(x: Array, axis: int) -> list[Size]:
+    return [size if other == axis else 1 for other, size in enumerate(x.shape)]
+
+
+def adaptive(x: Array, axes: Sequence[int], bins: Sequence[int], *, use_maximum: bool) -> Array:
+    """Pools each axis into `bins` ranges, from floor(i * size / bins) to the next one's ceiling."""
+    if not use_maximum and all(count == 1 for count in bins):
+        return x.mean(axes, keepdims=True)
+    # The last axis goes first, so that the first of tied maxima is the first in row order.
+    for axis, count in reversed(list(zip(axes, bins, strict=True))):
+        size, parts = x.shape[axis], []
+        for i in range(count):
+            start, stop = i * size // count, ((i + 1) * size + count - 1) // count
+            part = lax.slice_in_dim(x, start, stop, axis=axis)
+            if use_maximum:
+                parts.append(maximum(part, [axis], [stop - start], [1], [(0, 0)]))
+            else:
+                parts.append(part.mean(axis, keepdims=True))
+        x = jnp.concatenate(parts, axis)
+    return x

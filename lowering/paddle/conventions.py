@@ -1,0 +1,84 @@
+"""Habits that many of Paddle's ops share."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from opcompiler.ir.dtypes import DType
+from opcompiler.lowering.checks import Size, at_least, is_free, require, require_size
+from opcompiler.lowering.context import static_value, types_only
+from opcompiler.lowering.maths.windows import Padding, same_padding
+
+Ints: TypeAlias = Sequence[int]
+Layout: TypeAlias = Literal["NCHW", "NHWC", "AnyLayout"]
+PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
+
+FLOAT32: DType = np.dtype("float32")
+
+
+def constant(attribute: float, dtype: DType) -> Array:
+    """A float attribute as `dtype`. Paddle stores these in float32, even for float64 data."""
+    return jnp.asarray(attribute, jnp.float32).astype(dtype)
+
+
+def integers(
+    attribute: Ints, tensor: Array | None = None, tensors: Sequence[Array] = ()
+) -> list[Size]:
+    """A list that may come as an attribute, as one tensor, or as a tensor for each entry."""
+    if tensor is not None:
+        return list(static_value(tensor).ravel().tolist())
+    if not tensors:
+        return list(attribute)
+    for member in tensors:
+        require_size(member.size, 1, "the number of elements of a tensor in a list of sizes")
+    values = [static_value(member).item() for member in tensors]
+    if types_only() and len(attribute) == len(values):
+        # Beside such a list, the attribute repeats the entries that are constants.
+        return [hint if hint >= 0 else value for hint, value in zip(attribute, values, strict=True)]
+    return values
+
+
+def new_shape(attribute: Ints, tensor: Array | None, tensors: Sequence[Array]) -> list[Size]:
+    """The shape of a tensor that an op makes from nothing."""
+    shape = integers(attribute, tensor, tensors)
+    require(all(at_least(size, 0) for size in shape), f"the shape {shape} has a negative size")
+    return shape
+
+
+def broadcast_together(a: Sequence[Size], b: Sequence[Size]) -> None:
+    """Requires two shapes, lined up at their ends, to broadcast."""
+    for axis, (m, n) in enumerate(zip(reversed(a), reversed(b), strict=False), start=1):
+        if m != 1 and n != 1:
+            require_size(n, m, f"the shapes do not broadcast: the second size at axis -{axis}")
+
+
+def pair(values: Ints, name: str) -> Ints:
+    require(len(values) == 2 and min(values) > 0, f"{name} needs 2 positive entries, got {values}")
+    return values
+
+
+def spatial_axes(layout: Layout) -> tuple[int, int]:
+    return (1, 2) if layout == "NHWC" else (2, 3)
+
+
+def spatial_padding(
+    algorithm: PaddingAlgorithm, paddings: Ints, sizes: Sequence[Size], window: Ints, strides: Ints
+) -> Padding:
+    """Two paddings are (height, width), and four are (top, bottom, left, right)."""
+    if algorithm == "SAME":
+        return list(map(same_padding, sizes, window, strides))
+    if algorithm == "VALID":
+        return [(0, 0), (0, 0)]
+    require(len(paddings) in (2, 4), f"paddings needs 2 or 4 entries, got {paddings}")
+    require(min(paddings) >= 0, f"paddings cannot be negative, got {paddings}")
+    if len(paddings) == 2:
+        return [(amount, amount) for amount in paddings]
+    return [(paddings[0], paddings[1]), (paddings[2], paddings[3])]
+
+
+def truncated_quotient(size: Size, divisor: int) -> Size:
+    """Division as in C. It lets a window that is a little too large still give one position."""
+    return size // divisor if is_free(size) else int(size / divisor)

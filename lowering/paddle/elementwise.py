@@ -1,0 +1,185 @@
+"""Arithmetic and comparisons, element by element. No op promotes dtypes."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.lowering.checks import require, require_same_dtype, require_shape, scalar
+from opcompiler.lowering.context import check
+from opcompiler.lowering.paddle.conventions import broadcast_together, constant
+from opcompiler.lowering.registry import Array, Number, register_op
+
+Binary = Callable[[Array, Array], Array]
+
+
+def _aligned(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
+    """Broadcasts two operands, with the axes of the smaller starting at `axis` of the larger."""
+    require_same_dtype(x, y)
+    rank, difference = max(x.ndim, y.ndim), abs(x.ndim - y.ndim)
+    start = axis if axis >= 0 else difference + axis + 1
+
+    def place(operand: Array) -> Array:
+        if operand.ndim in (0, rank):
+            return operand
+        shape = (1,) * start + operand.shape + (1,) * (difference - start)
+        fits = 0 <= start < rank and all(size == 1 for size in shape[rank:])
+        require(fits, f"rank {operand.ndim} does not fit in rank {rank} from axis {axis}")
+        return operand.reshape(shape[:rank])
+
+    x, y = place(x), place(y)
+    broadcast_together(x.shape, y.shape)
+    return x, y
+
+
+def _binary(op_type: str) -> Callable[[Binary], Binary]:
+    """Registers a function of two operands that are already aligned."""
+
+    def register(function: Binary) -> Binary:
+        def lowering(x: Array, y: Array, *, axis: int = -1) -> Array:
+            return function(*_aligned(x, y, axis))
+
+        lowering.__doc__ = function.__doc__
+        register_op(op_type, inputs=["X", "Y"], outputs=["Out"])(lowering)
+        return function
+
+    return register
+
+
+def _divisor(y: Array) -> Array:
+    if not is_floating(y.dtype):
+        check(y != 0, "integer division by zero")
+    return y
+
+
+@_binary("elementwise_add")
+def add(x: Array, y: Array) -> Array:
+    """X + Y. In all binary ops, `axis` is where the smaller operand's axes start in the larger."""
+    return x + y
+
+
+@_binary("elementwise_sub")
+def subtract(x: Array, y: Array) -> Array:
+    """X - Y."""
+    return x - y
+
+
+@_binary("elementwise_mul")
+def multiply(x: Array, y: Array) -> Array:
+    """X * Y."""
+    return x * y
+
+
+@_binary("elementwise_div")
+def divide(x: Array, y: Array) -> Array:
+    """X / Y. Integers truncate toward zero."""
+    return lax.div(*jnp.broadcast_arrays(x, _divisor(y)))
+
+
+@_binary("elementwise_floordiv")
+def floor_divide(x: Array, y: Array) -> Array:
+    """X / Y, rounded down."""
+    return x // _divisor(y)
+
+
+@_binary("elementwise_mod")
+def remainder(x: Array, y: Array) -> Array:
+    """The remainder of X / Y, with the sign of Y."""
+    return x % _divisor(y)
+
+
+@_binary("elementwise_pow")
+def power(x: Array, y: Array) -> Array:
+    """X to the power Y."""
+    if is_floating(x.dtype):
+        return x**y
+    return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, x ** jnp.abs(y))
+
+
+@_binary("elementwise_max")
+def maximum(x: Array, y: Array) -> Array:
+    """The larger of X and Y. On a tie, Y gets the gradient."""
+    return jnp.where((x > y) | (x != x), x, y)
+
+
+@_binary("elementwise_min")
+def minimum(x: Array, y: Array) -> Array:
+    """The smaller of X and Y. On a tie, Y gets the gradient."""
+    return jnp.where((x < y) | (x != x), x, y)
+
+
+@_binary("less_than")
+def less_than(x: Array, y: Array) -> Array:
+    """X < Y."""
+    return x < y
+
+
+@_binary("less_equal")
+def less_equal(x: Array, y: Array) -> Array:
+    """X <= Y."""
+    return x <= y
+
+
+@_binary("greater_than")
+def greater_than(x: Array, y: Array) -> Array:
+    """X > Y."""
+    return x > y
+
+
+@_binary("greater_equal")
+def greater_equal(x: Array, y: Array) -> Array:
+    """X >= Y."""
+    return x >= y
+
+
+@_binary("equal")
+def equal(x: Array, y: Array) -> Array:
+    """X == Y. Floats less than 1e-8 apart are equal."""
+    return (x == y) | (jnp.abs(x - y) < 1e-8) if is_floating(x.dtype) else x == y
+
+
+@_binary("not_equal")
+def not_equal(x: Array, y: Array) -> Array:
+    """The opposite of `equal`."""
+    return ~equal(x, y)
+
+
+@register_op("scale", inputs=["X", "ScaleTensor"], outputs=["Out"])
+def scale_and_shift(
+    x: Number,
+    scale_tensor: Number | None = None,
+    *,
+    scale: float = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+) -> Array:
+    """X * scale + bias, or (X + bias) * scale. For integers, both are truncated first."""
+    factor, shift = constant(scale, x.dtype), constant(bias, x.dtype)
+    if scale_tensor is not None:
+        factor = lax.stop_gradient(scalar(scale_tensor, "ScaleTensor")).astype(x.dtype)
+    return x * factor + shift if bias_after_scale else (x + shift) * factor
+
+
+@register_op("sum", inputs=["X"], outputs=["Out"])
+def add_all(xs: Sequence[Number]) -> Array:
+    """The sum of tensors of one shape."""
+    require_same_dtype(*xs)
+    for index, x in enumerate(xs):
+        require_shape(x, xs[0].shape, f"X[{index}]")
+    return functools.reduce(jnp.add, xs)
+
+
+@register_op("cast", inputs=["X"], outputs=["Out"], ignores=["in_dtype"])
+def cast(x: Array, *, out_dtype: DType) -> Array:
+    """X as another dtype. Floats truncate toward zero, and narrow integers wrap."""
+    if is_floating(x.dtype) and out_dtype.kind in "iu" and out_dtype.itemsize < 4:
+        x = x.astype(jnp.int32)  # XLA would saturate.
+    return x.astype(out_dtype)
+
+
+@register_op("assign", inputs=["X"], outputs=["Out"])
+def assign(x: Array) -> Array:
+    """A copy of X."""
+    return x

@@ -1,0 +1,89 @@
+"""Ops that rank, and ops from recommender and mixture-of-experts models that use ranks."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.lowering.checks import (
+    at_least,
+    check_indices,
+    is_free,
+    require,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+    require_size,
+)
+from opcompiler.lowering.context import check, types_only
+from opcompiler.lowering.paddle.conventions import integers
+from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
+
+
+@register_op("top_k", inputs=["X", "K"], outputs=["Out", "Indices"])
+def top_k(x: Number, k_tensor: Index | None = None, *, k: int = 1) -> tuple[Array, Array]:
+    """The k largest values along the last axis, largest first, and their int64 positions."""
+    require(x.ndim > 0, "X has rank 0, expected at least 1")
+    count, size = integers([k], k_tensor)[0], x.shape[-1]
+    require(at_least(count, 1) and at_least(size, count), f"k is {count}, expected 1 to {size}")
+    if types_only() and is_free(size - count):
+        x = jnp.zeros((*x.shape[:-1], count), x.dtype)
+    values, indices = lax.top_k(x, count)
+    return values, indices.astype(jnp.int64)
+
+
+@register_op(
+    "accuracy", inputs=["Out", "Indices", "Label"], outputs=["Accuracy", "Correct", "Total"]
+)
+def accuracy(values: Array, indices: Index, label: Index) -> tuple[Array, Array, Array]:
+    """The share of rows whose label is among their Indices, then the two counts behind it."""
+    require_rank(indices, 2, "Indices")
+    require_shape(label, [indices.shape[0], 1], "Label")
+    check(label >= 0, "Label holds {}, expected 0 or more", label.min(initial=0))
+    correct = (indices == label).any(axis=1).sum(dtype=jnp.int32)
+    total = jnp.asarray(indices.shape[0], jnp.int32)
+    return correct.astype(jnp.float32) / jnp.maximum(total, 1).astype(jnp.float32), correct, total
+
+
+@register_op(
+    "rank_attention",
+    inputs=["X", "RankOffset", "RankParam"],
+    outputs=["Out", "InputHelp", "InsRank"],
+    ignores=["MaxSize"],
+)
+def rank_attention(
+    x: Float, offsets: Index, parameter: Float, *, MaxRank: int = 3
+) -> tuple[Array, Array, Array]:
+    """Sums related rows of X, each through the matrix for its pair of ranks. X gets no gradient.
+
+    A row of RankOffset is (own rank, rank 0, row 0, rank 1, row 1, ...). Ranks count from 1, and
+    a term with a rank below 1 is skipped.
+    """
+    require_same_dtype(x, parameter)
+    require(MaxRank > 0, f"MaxRank is {MaxRank}, expected at least 1")
+    require_rank(x, 2, "X")
+    count, width = x.shape
+    require_shape(offsets, [count, 2 * MaxRank + 1], "RankOffset")
+    require_shape(parameter, [MaxRank * MaxRank * width, None], "RankParam")
+    own = offsets[:, :1]
+    used = (own > 0) & (offsets[:, 1::2] > 0)
+    first, second, rows = (
+        jnp.where(used, index, 0) for index in (own - 1, offsets[:, 1::2] - 1, offsets[:, 2::2])
+    )
+    check_indices(jnp.maximum(first, second), MaxRank, "RankOffset, in a rank less 1,")
+    check_indices(rows, count, "RankOffset, in a row number,")
+    gathered = jnp.where(used[..., None], lax.stop_gradient(x)[rows], 0)
+    matrices = parameter.reshape(MaxRank, MaxRank, width, parameter.shape[1])[first, second]
+    out = jnp.einsum("nkf,nkfp->np", gathered, jnp.where(used[..., None, None], matrices, 0))
+    return out, gathered.reshape(count, MaxRank * width), own.astype(x.dtype)
+
+
+@register_op("prune_gate_by_capacity", inputs=["GateIdx", "ExpertCount"], outputs=["NewGateIdx"])
+def prune_gate_by_capacity(gates: Index, capacity: Index, *, n_expert: int, n_worker: int) -> Array:
+    """Each token keeps its expert while that expert has room, in token order, or else gets -1."""
+    require_size(capacity.size, n_expert * n_worker, "the number of elements of ExpertCount")
+    experts = gates.ravel()
+    check_indices(experts, capacity.size, "GateIdx")
+    positions = jnp.arange(experts.size, dtype=jnp.int32)
+    grouped, tokens = lax.sort((experts, positions), num_keys=1)
+    group_start = lax.cummax(jnp.where(grouped != jnp.roll(grouped, 1), positions, 0))
+    place_in_queue = jnp.zeros_like(positions).at[tokens].set(positions - group_start)
+    return jnp.where(place_in_queue < capacity.ravel()[experts], experts, -1).reshape(gates.shape)

@@ -1,0 +1,123 @@
+"""Reductions over axes, over segments, and into bins."""
+
+from typing import Any, Literal
+
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.lowering.checks import at_least, normalize_axis, require, require_shape
+from opcompiler.lowering.context import check, static_value
+from opcompiler.lowering.maths import kinks, segments
+from opcompiler.lowering.paddle.conventions import Ints
+from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
+
+_REDUCTION: dict[str, Any] = {"inputs": ["X"], "outputs": ["Out"]}
+_DTYPES = ["in_dtype", "out_dtype"]  # Every reduction is saved with these. Only sums use one.
+
+
+def _axes(x: Array, dim: Ints, reduce_all: bool) -> tuple[int, ...]:
+    axes = {normalize_axis(axis, x.ndim) for axis in dim}
+    return tuple(range(x.ndim) if reduce_all or not dim or not x.ndim else sorted(axes))
+
+
+@register_op("reduce_sum", **_REDUCTION, ignores=["in_dtype"])
+def reduce_sum(
+    x: Array,
+    *,
+    dim: Ints = (0,),
+    keep_dim: bool = False,
+    reduce_all: bool = False,
+    out_dtype: DType | None = None,
+) -> Array:
+    """The sum over `dim`, or over all axes if that is empty. bool and int32 sum to int64."""
+    if out_dtype is None:
+        out_dtype = jnp.dtype("int64") if x.dtype in ("bool", "int32") else x.dtype
+    total = x.astype(out_dtype).sum(_axes(x, dim, reduce_all), keepdims=keep_dim)
+    return total.astype(out_dtype)
+
+
+@register_op("reduce_mean", **_REDUCTION, ignores=_DTYPES)
+def reduce_mean(
+    x: Float, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The mean over `dim`, or over all axes if that is empty."""
+    return x.mean(_axes(x, dim, reduce_all), keepdims=keep_dim)
+
+
+@register_op("reduce_max", **_REDUCTION, ignores=_DTYPES)
+def reduce_max(
+    x: Number, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The maximum over `dim`. Every tied element gets the whole gradient."""
+    return _extreme(jnp.max, x, _axes(x, dim, reduce_all), keep_dim)
+
+
+@register_op("reduce_min", **_REDUCTION, ignores=_DTYPES)
+def reduce_min(
+    x: Number, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The minimum over `dim`. Every tied element gets the whole gradient."""
+    return _extreme(jnp.min, x, _axes(x, dim, reduce_all), keep_dim)
+
+
+def _extreme(find: Any, x: Array, axes: tuple[int, ...], keep_dim: bool) -> Array:
+    require(all(x.shape[axis] != 0 for axis in axes), "an axis that is reduced has no elements")
+    result = kinks.shared_by_ties(x, find(lax.stop_gradient(x), axes, keepdims=True), axes)
+    return result if keep_dim else result.squeeze(axes)
+
+
+@register_op("frobenius_norm", **_REDUCTION, ignores=_DTYPES)
+def frobenius_norm(
+    x: Float, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The root of the sum of squares over `dim`. The gradient at zero is 0."""
+    return kinks.root((x * x).sum(_axes(x, dim, reduce_all), keepdims=keep_dim))
+
+
+@register_op("mean", **_REDUCTION)
+def mean(x: Float) -> Array:
+    """The mean of all elements, as a scalar."""
+    return x.mean()
+
+
+@register_op("segment_pool", inputs=["X", "SegmentIds"], outputs=["Out", "SummedIds"])
+def segment_pool(
+    x: Number, ids: Index, *, pooltype: Literal["SUM", "MEAN", "MAX", "MIN"] = "SUM"
+) -> tuple[Array, Array]:
+    """Reduces the rows that share a sorted id, into (last id + 1) rows. An absent id gives 0."""
+    require(x.ndim > 0, "X has rank 0, expected rows")
+    require_shape(ids, [x.shape[0], 1][: max(ids.ndim, 1)], "SegmentIds")
+    ids = ids.ravel()
+    count = 0
+    if ids.size != 0:
+        check(ids[0] >= 0, "SegmentIds starts at {}, expected 0 or more", ids[0])
+        drops = jnp.concatenate([jnp.array([False]), ids[1:] < ids[:-1]])
+        first = lax.argmax(drops, 0, jnp.int32)
+        check(~drops, "SegmentIds must be sorted, but falls at position {}", first)
+        count = static_value(ids[-1]).item() + 1
+    how: Any = pooltype.lower()
+    sizes = segments.sizes(ids, count).astype(x.dtype)
+    return segments.reduce(x, ids, count, how), sizes[:, None]
+
+
+@register_op("histogram", **_REDUCTION)
+def histogram(x: Number, *, bins: int = 100, min: int | float = 0, max: int | float = 0) -> Array:
+    """Counts, as int64, in equal bins over [min, max]. If those are equal, over the data's range."""
+    require(bins > 0, f"bins is {bins}, expected at least 1")
+    require(at_least(max, min), f"max is {max}, expected at least min, which is {min}")
+    if x.size == 0:
+        return jnp.zeros(bins, jnp.int64)
+    dtype = jnp.promote_types(x.dtype, jnp.float32) if is_floating(x.dtype) else jnp.int64
+    x = lax.stop_gradient(x).ravel().astype(dtype)
+    if min == max:
+        low, high = x.min(), x.max()
+        check(jnp.isfinite(low) & jnp.isfinite(high), "the range of X is not finite")
+        low, high = low - (low == high), high + (low == high)
+    else:
+        low, high = jnp.asarray(min, dtype), jnp.asarray(max, dtype)
+    # Rounding decides the bin on an edge, so XLA must not rearrange constants in this formula.
+    low, high, parts = lax.optimization_barrier((low, high, jnp.asarray(bins, dtype)))
+    index = jnp.minimum(lax.div((x - low) * parts, high - low).astype(jnp.int64), bins - 1)
+    index = jnp.where((low <= x) & (x <= high), index, bins)
+    return jnp.zeros(bins, jnp.int64).at[index].add(1, mode="drop")

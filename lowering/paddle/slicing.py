@@ -1,0 +1,222 @@
+"""Reading and writing ranges of a tensor."""
+
+import functools
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import core, lax
+
+from opcompiler.lowering.checks import (
+    Size,
+    at_least,
+    is_free,
+    normalize_axis,
+    require,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+    require_size,
+)
+from opcompiler.lowering.context import types_only
+from opcompiler.lowering.paddle.conventions import Ints, integers
+from opcompiler.lowering.registry import Array, Index, Number, register_op
+
+_FAR = 10**7  # Programs spell "to the end" as a large number, and Paddle's own starts here.
+
+
+def _ranges(
+    x: Array, axes: Ints, starts: Sequence[Size], ends: Sequence[Size], steps: Sequence[Size]
+) -> tuple[slice, ...]:
+    """A Python slice for each axis of `x`."""
+    counts = [len(axes), len(starts), len(ends), len(steps)]
+    require(len(set(counts)) == 1, f"axes, starts, ends and steps differ in length: {counts}")
+    require(x.ndim > 0 or not axes, "a scalar has no axis to slice")
+    ranges = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        require(step != 0, f"the step along axis {axis} is 0")
+        axis = normalize_axis(axis, x.ndim)
+        size = x.shape[axis]
+        if types_only() and any(map(is_free, (start, end, step))):
+            unknown = next(filter(is_free, (start, end, step)))
+            start, end, step = 0, core.min_dim(unknown, size), 1
+        elif is_free(size):  # Keep the size a plain symbol, so that it still equals itself.
+            start, end = (None if not is_free(n) and abs(n) >= _FAR else n for n in (start, end))
+        ranges[axis] = slice(start, end, step)
+    return tuple(ranges)
+
+
+def _decreased(shape: Sequence[Size], axes: Ints) -> list[Size]:
+    """`shape` without `axes`, each of which was sliced to one element."""
+    dropped = {normalize_axis(axis, len(shape)) for axis in axes}
+    for axis in dropped:
+        ok = is_free(shape[axis]) or shape[axis] == 1
+        require(ok, f"axis {axis} is dropped, but its range holds {shape[axis]} elements, not 1")
+    return [size for axis, size in enumerate(shape) if axis not in dropped]
+
+
+def _read(x: Array, ranges: tuple[slice, ...], decrease_axes: Ints) -> Array:
+    single = list(ranges)
+    for axis in (normalize_axis(axis, x.ndim) for axis in decrease_axes):
+        start, end = ranges[axis].start, ranges[axis].stop
+        if (start, end) == (-1, 0):  # How x[-1] is saved.
+            single[axis] = slice(-1, None)
+    part = x[tuple(single)]
+    shape = _decreased(part.shape, decrease_axes)
+    if any(is_free(part.shape[axis]) for axis in decrease_axes):
+        dropped = {axis % x.ndim for axis in decrease_axes}
+        return part[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
+    return part.reshape(shape)
+
+
+@register_op(
+    "slice",
+    inputs=["Input", "StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
+    outputs=["Out"],
+    ignores=["infer_flags"],
+)
+def slice_ranges(
+    x: Array,
+    starts_tensor: Index | None = None,
+    ends_tensor: Index | None = None,
+    starts_tensors: Sequence[Index] = (),
+    ends_tensors: Sequence[Index] = (),
+    *,
+    axes: Ints,
+    starts: Ints = (),
+    ends: Ints = (),
+    decrease_axis: Ints = (),
+) -> Array:
+    """A range along each of `axes`, as in Python. Those in `decrease_axis` are dropped."""
+    first = integers(starts, starts_tensor, starts_tensors)
+    last = integers(ends, ends_tensor, ends_tensors)
+    return _read(x, _ranges(x, axes, first, last, [1] * len(axes)), decrease_axis)
+
+
+@register_op(
+    "strided_slice",
+    inputs=[
+        "Input",
+        "StartsTensor",
+        "EndsTensor",
+        "StridesTensor",
+        "StartsTensorList",
+        "EndsTensorList",
+        "StridesTensorList",
+    ],
+    outputs=["Out"],
+    ignores=["infer_flags"],
+)
+def strided_slice(
+    x: Array,
+    starts_tensor: Index | None = None,
+    ends_tensor: Index | None = None,
+    strides_tensor: Index | None = None,
+    starts_tensors: Sequence[Index] = (),
+    ends_tensors: Sequence[Index] = (),
+    strides_tensors: Sequence[Index] = (),
+    *,
+    axes: Ints,
+    starts: Ints = (),
+    ends: Ints = (),
+    strides: Ints = (),
+    decrease_axis: Ints = (),
+) -> Array:
+    """`slice` with a step along each axis, which may be negative."""
+    first = integers(starts, starts_tensor, starts_tensors)
+    last = integers(ends, ends_tensor, ends_tensors)
+    steps = integers(strides, strides_tensor, strides_tensors)
+    return _read(x, _ranges(x, axes, first, last, steps), decrease_axis)
+
+
+@register_op("slice_select_p", inputs=["X"], outputs=["Y"])
+def slice_select(x: Array, *, axis: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
+    """A strided slice that keeps the rank."""
+    return x[_ranges(x, axis, starts, ends, strides)]
+
+
+@register_op(
+    "set_value",
+    inputs=["Input", "ValueTensor", "StartsTensorList", "EndsTensorList", "StepsTensorList"],
+    outputs=["Out"],
+    ignores=["dtype"],
+)
+def set_value(
+    x: Array,
+    value: Array | None = None,
+    starts_tensors: Sequence[Index] = (),
+    ends_tensors: Sequence[Index] = (),
+    steps_tensors: Sequence[Index] = (),
+    *,
+    axes: Ints,
+    starts: Ints = (),
+    ends: Ints = (),
+    steps: Ints = (),
+    decrease_axes: Ints = (),
+    none_axes: Ints = (),
+    values: Sequence[int | float] = (),
+    shape: Ints = (),
+    fp32_values: Sequence[float] = (),
+    fp64_values: Sequence[float] = (),
+    int32_values: Ints = (),
+    int64_values: Ints = (),
+    bool_values: Ints = (),
+) -> Array:
+    """The input with a strided range replaced by a tensor, or by listed values, broadcast."""
+    if value is None:
+        listed = values or fp32_values or fp64_values or int32_values or int64_values or bool_values
+        require(listed, "neither ValueTensor nor values is given")
+        value = jnp.asarray(np.array(listed).astype(x.dtype).reshape(shape or -1))
+    require_same_dtype(x, value)
+    first, last = integers(starts, None, starts_tensors), integers(ends, None, ends_tensors)
+    strides = integers(steps, None, steps_tensors)
+    if types_only() and any(map(is_free, (*x.shape, *value.shape, *first, *last, *strides))):
+        return x
+    ranges = _ranges(x, axes, first, last, strides)
+    target = x[ranges].shape
+    if 0 in target:
+        return x
+    seen = _as_indexed(target, decrease_axes, none_axes)
+    extra = max(value.ndim - len(seen), 0)
+    for axis in range(-value.ndim, 0):
+        if value.shape[axis] != 1:
+            expected = seen[axis] if -axis <= len(seen) else 1
+            require_size(value.shape[axis], expected, f"axis {axis} of the value")
+    block = jnp.broadcast_to(lax.squeeze(value, range(extra)), seen)
+    return x.at[ranges].set(block.reshape(target))
+
+
+def _as_indexed(shape: Sequence[Size], decrease_axes: Ints, none_axes: Ints) -> list[Size]:
+    """The shape that indexing gives. `none_axes` count positions before any axis is dropped."""
+    _decreased(shape, decrease_axes)
+    dropped = {axis % len(shape) for axis in decrease_axes}
+    sizes = [None if axis in dropped else size for axis, size in enumerate(shape)]
+    for axis in sorted(none_axes):
+        sizes.insert(axis, 1)
+    return [size for size in sizes if size is not None]
+
+
+def _columns(xs: Sequence[Array], start_index: int, length: int) -> list[Array]:
+    require_same_dtype(*xs)
+    require_rank(xs[0], 2, "X[0]")
+    for index, x in enumerate(xs):
+        require_shape(x, xs[0].shape, f"X[{index}]")
+    width = xs[0].shape[1]
+    inside = at_least(width, -start_index) and at_least(width, start_index + 1)
+    require(inside, f"start_index {start_index} is out of range for {width} columns")
+    start = start_index + width if start_index < 0 else start_index
+    end = width if length < 0 else start + length
+    require(at_least(width, end), f"columns {start} to {end} are out of range for {width} columns")
+    return [x[:, start:end] for x in xs]
+
+
+@register_op("partial_concat", inputs=["X"], outputs=["Out"])
+def partial_concat(xs: Sequence[Number], *, start_index: int = 0, length: int = -1) -> Array:
+    """The same columns of each matrix, side by side. A `length` of -1 runs to the end."""
+    return jnp.concatenate(_columns(xs, start_index, length), axis=1)
+
+
+@register_op("partial_sum", inputs=["X"], outputs=["Out"])
+def partial_sum(xs: Sequence[Number], *, start_index: int = 0, length: int = -1) -> Array:
+    """The same columns of each matrix, added up. A `length` of -1 runs to the end."""
+    return functools.reduce(jnp.add, _columns(xs, start_index, length))

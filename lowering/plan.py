@@ -1,0 +1,158 @@
+"""What one kind of run does: the steps that its fetches need, and the state it reads and writes."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from opcompiler.ir.dtypes import format_type
+from opcompiler.ir.errors import Error, InvalidValueError
+from opcompiler.ir.passes import SingleAssignment, single_assignment, sources, upstream
+from opcompiler.ir.program import Block, Operator, Variable
+from opcompiler.lowering import registry
+from opcompiler.lowering.call import explain
+from opcompiler.lowering.registry import GRADIENTS
+from opcompiler.lowering.schedule import Step, schedule
+
+RANDOM_STATE = "@random"
+"""The entry of a scope from which random ops draw, and which each such run advances."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A value that comes from outside the run."""
+
+    variable: Variable
+    reader: Operator | None  # The first op that reads it.
+
+    def describe(self) -> str:
+        variable, lines = self.variable, []
+        if variable.origin:
+            lines.append(f"\n  {variable.name} is declared at {variable.origin}")
+        if self.reader:
+            lines.append(f"\n  {self.reader.type} reads it")
+            lines.append(f", built at {self.reader.origin}" * bool(self.reader.origin))
+        return "".join(lines)
+
+    def expected(self) -> str:
+        return format_type(self.variable.dtype, self.variable.shape)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """Names here are those of single values: a variable that is overwritten has several."""
+
+    steps: Sequence[Step]
+    feeds: Mapping[str, Source]
+    state: Mapping[str, Source]  # Read from the scope.
+    updates: Mapping[str, str]  # Written to the scope: from a variable to its last value.
+    fetches: Sequence[str]
+    is_random: bool
+    detached: Collection[str]  # Values that pass no gradient to a caller's own jax.grad.
+
+
+def make_plan(
+    block: Block[Any],
+    fed: Collection[str],
+    fetch_names: Sequence[str],
+    *,
+    update_state: bool = True,
+    detached: Collection[str] = (),
+) -> Plan:
+    """Plans a run that is given the variables in `fed`, and returns those in `fetch_names`.
+
+    An input that is neither fed nor stored still appears in `feeds`, for the caller to refuse.
+    """
+    for name in [*fed, *fetch_names]:
+        block.var(name)
+    stored = {name for name, variable in block.vars.items() if variable.persistable}
+    initial = {name for name, variable in block.vars.items() if variable.is_data}
+    initial.update(stored, sources(block.ops))
+    ops = [_without_updates(op, stored) if op.attrs.get("is_test") else op for op in block.ops]
+    ssa = single_assignment(ops, initial, replaced=set(fed) - initial)
+
+    fetches = [ssa.final.get(name, name) for name in fetch_names]
+    updates = {k: value for k, value in ssa.final.items() if k in stored and update_state}
+    results = [*fetches, *updates.values()]
+    ops = _needed(ssa, {*initial, *fed}, results)
+    registry.require_registered(ops)
+    for op in ops:
+        _validate(op, block)
+
+    readers: dict[str, Operator | None] = {**sources(ops)}
+    written = {name for op in ops for name in op.output_arg_names}
+    readers |= {name: None for name in fetches if name not in written and name not in readers}
+    outside = {name: Source(block.vars[name], reader) for name, reader in readers.items()}
+    state = {k: source for k, source in outside.items() if k in stored and k not in fed}
+
+    def values_of(variables: Any) -> set[str]:
+        names = set(variables)
+        return {value for value in [*outside, *written] if ssa.variable.get(value, value) in names}
+
+    stopped = {op: values_of(op.attrs.get("stopped", ())) for op in ops if op.type == GRADIENTS}
+    return Plan(
+        steps=schedule(ops, stopped),
+        feeds={name: source for name, source in outside.items() if name not in state},
+        state=state,
+        updates=updates,
+        fetches=fetches,
+        is_random=any(map(draws_random_numbers, ops)),
+        detached=values_of(detached) & written,
+    )
+
+
+def draws_random_numbers(op: Operator) -> bool:
+    is_random = op.type != GRADIENTS and registry.definition(op).is_random
+    return is_random and not op.attrs.get("is_test")
+
+
+def _without_updates(op: Operator, stored: Collection[str]) -> Operator:
+    """An op in test mode leaves the state that it reads alone, whatever outputs it lists."""
+    read = {name for name in op.input_arg_names if name in stored}
+    outputs = {slot: names for slot, names in op.outputs.items() if read.isdisjoint(names)}
+    return dataclasses.replace(op, outputs=outputs)
+
+
+def _needed(ssa: SingleAssignment, initial: Collection[str], results: list[str]) -> list[Operator]:
+    """The ops that `results` need, with each gradient op reduced to the gradients in use."""
+    wanted, kept = set(results), []
+    for index in reversed(range(len(ssa.ops))):
+        op = ssa.ops[index]
+        if not wanted.isdisjoint(op.output_arg_names):
+            if op.type == GRADIENTS:
+                op = _resolve_gradients(op, ssa, initial, wanted)
+            wanted.update(op.input_arg_names)
+            kept.append(op)
+    return kept[::-1]
+
+
+def _resolve_gradients(
+    op: Operator, ssa: SingleAssignment, initial: Collection[str], wanted: Collection[str]
+) -> Operator:
+    """Picks the value that each input stands for.
+
+    For a fed or stored variable that is its first value; for any other, the last one that the
+    targets depend on.
+    """
+    inputs, grads, targets = op.input("Inputs"), op.output("Grads"), op.input("Targets")
+    if not targets or len(inputs) != len(grads) or len(op.input("Cotangents")) > len(targets):
+        raise explain(InvalidValueError("its slots do not pair up"), op, {})
+    ancestors = upstream(ssa.ops, targets)
+    used = {*targets}.union(*(ancestor.input_arg_names for ancestor in ancestors))
+    latest = {variable: value for value, variable in ssa.variable.items() if value in used}
+    pairs = {}
+    for value, grad in zip(inputs, grads, strict=True):
+        if grad in wanted:
+            variable = ssa.variable.get(value, value)
+            pairs[grad] = variable if variable in initial else latest.get(variable, value)
+    return dataclasses.replace(
+        op, inputs={**op.inputs, "Inputs": tuple(pairs.values())}, outputs={"Grads": tuple(pairs)}
+    )
+
+
+def _validate(op: Operator, block: Block[Any]) -> None:
+    """Checks an op that may have come from a file, before anything is compiled."""
+    if op.type != GRADIENTS:
+        try:
+            registry.definition(op).bind(op)
+        except Error as error:
+            raise explain(error, op, block.vars) from None

@@ -1,0 +1,192 @@
+"""One function defines an op: its slots, attributes and defaults are read off its signature."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import jax
+
+from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.errors import (
+    Error,
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedOpError,
+    suggestion,
+)
+from opcompiler.ir.program import Operator, Slots
+from opcompiler.lowering import attributes
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """The dtypes that an input slot accepts."""
+
+    name: str
+    accepts: Callable[[DType], bool]
+
+
+Array: TypeAlias = jax.Array
+Float: TypeAlias = Annotated[Array, Kind("floating-point", is_floating)]
+Index: TypeAlias = Annotated[Array, Kind("int32 or int64", lambda t: t in ("int32", "int64"))]
+Number: TypeAlias = Annotated[Array, Kind("numeric", lambda t: t != "bool")]
+
+GRADIENTS = "gradients"
+"""The one op without a function: the interpreter differentiates the ops before it."""
+
+RANDOM_KEY = "rng"
+"""A lowering with a keyword parameter of this name is handed a fresh JAX key."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    slot: str
+    default: Any
+    many: bool
+    kind: Kind | None
+
+    @property
+    def optional(self) -> bool:
+        return self.default is not inspect.Parameter.empty
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OpDef:
+    type: str
+    function: Callable[..., Any]
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, inspect.Parameter]
+    ignores: frozenset[str]
+    is_random: bool
+
+    def bind(self, op: Operator) -> dict[str, Any]:
+        """Checks `op` against this definition, and returns the function's keyword arguments."""
+        _check_slots("input", op.inputs, [spec.slot for spec in self.inputs])
+        _check_slots("output", op.outputs, self.outputs)
+        for spec in self.inputs:
+            count = len(op.inputs.get(spec.slot, ()))
+            if not count and not spec.optional:
+                raise InvalidValueError(f"input {spec.slot} is required")
+            if count > 1 and not spec.many:
+                raise InvalidValueError(f"input {spec.slot} takes one variable, got {count}")
+        if not op.output_arg_names:
+            raise InvalidValueError(f"no output is given; the outputs are {list(self.outputs)}")
+
+        bound = {}
+        for name, value in op.attrs.items():
+            if name in self.attrs:
+                try:
+                    bound[name] = attributes.convert(value, self.attrs[name].annotation)
+                except Error as error:
+                    raise type(error)(f"attribute {name}: {error}") from None
+            elif name not in self.ignores and not attributes.has_no_effect(name, value):
+                hint = suggestion(name, self.attrs)
+                raise InvalidValueError(
+                    f"unknown attribute {name!r}{hint}; the attributes are {list(self.attrs)}"
+                )
+        for name, parameter in self.attrs.items():
+            if name not in bound and parameter.default is parameter.empty:
+                raise InvalidValueError(f"attribute {name} is required")
+        return bound
+
+
+def _check_slots(side: str, given: Slots, known: Collection[str]) -> None:
+    for slot, names in given.items():
+        if names and slot not in known:
+            hint = suggestion(slot, known)
+            raise InvalidValueError(f"unknown {side} {slot!r}{hint}; the {side}s are {list(known)}")
+
+
+_OPS: dict[str, OpDef] = {}
+revision = 0
+"""Grows when an op is replaced, so that compiled code can tell it is stale."""
+
+
+def register_op(
+    type: str,
+    *,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str],
+    ignores: Iterable[str] = (),
+    replace: bool = False,
+) -> Callable[[F], F]:
+    """Defines an op by a JAX function.
+
+    The function takes an argument for each of `inputs`, in order, and returns a result for each of
+    `outputs`. An input with a default is optional, and one annotated as a list takes several
+    variables. The remaining parameters are the op's attributes. `ignores` names attributes that
+    are accepted and have no effect. A name that is taken is an error, unless `replace` is set.
+    """
+    if isinstance(inputs, str) or isinstance(outputs, str) or not outputs:
+        raise InvalidTypeError(f"op {type!r}: inputs and outputs are lists of slot names")
+
+    def register(function: F) -> F:
+        global revision
+        if type == GRADIENTS or (type in _OPS and not replace):
+            raise InvalidValueError(f"op {type!r} exists; pass replace=True to redefine it")
+        parameters = _parameters(function)
+        positional, keywords = parameters[: len(inputs)], parameters[len(inputs) :]
+        if len(positional) < len(inputs) or any(p.kind is p.KEYWORD_ONLY for p in positional):
+            raise InvalidTypeError(
+                f"op {type!r}: its function needs a positional parameter for each of {list(inputs)}"
+            )
+        attrs = {parameter.name: parameter for parameter in keywords}
+        is_random = attrs.pop(RANDOM_KEY, None) is not None
+        specs = tuple(map(_input, inputs, positional))
+        revision += type in _OPS
+        _OPS[type] = OpDef(
+            type, function, specs, tuple(outputs), attrs, frozenset(ignores), is_random
+        )
+        return function
+
+    return register
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except NameError:  # A postponed annotation names something local, and stays unchecked.
+        signature = inspect.signature(function)
+    parameters = signature.parameters.values()
+    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def _input(slot: str, parameter: inspect.Parameter) -> Input:
+    parts = [parameter.annotation]
+    for part in parts:  # Grows to hold every piece of the annotation.
+        parts += typing.get_args(part)
+    many = any((typing.get_origin(part) or part) in (list, Sequence) for part in parts)
+    kind = next((part for part in parts if isinstance(part, Kind)), None)
+    return Input(slot, parameter.default, many, kind)
+
+
+def registered() -> Mapping[str, OpDef]:
+    return _OPS
+
+
+def require_registered(ops: Iterable[Operator]) -> None:
+    """Raises one error that lists every op without a lowering."""
+    missing: dict[str, Operator] = {}
+    for op in ops:
+        if op.type not in _OPS and op.type != GRADIENTS:
+            missing.setdefault(op.type, op)
+    if missing:
+        lines = [
+            f"  {name}{suggestion(name, _OPS)}" + f", built at {op.origin}" * bool(op.origin)
+            for name, op in missing.items()
+        ]
+        heading = "unknown op:" if len(missing) == 1 else f"{len(missing)} unknown ops:"
+        advice = "Define an op of your own with @opcompiler.register_op."
+        raise UnsupportedOpError("\n".join([heading, *lines, advice]), missing)
+
+
+def definition(op: Operator) -> OpDef:
+    if op.type == GRADIENTS:
+        raise InvalidValueError(f"a {GRADIENTS} op is made by opcompiler.gradients")
+    require_registered([op])
+    return _OPS[op.type]
