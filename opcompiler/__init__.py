@@ -1,0 +1,87 @@
+"""An op-level compiler: static programs of layer-helper ops, lowered to JAX and XLA."""
+
+from opcompiler import fluid, initializer, layers, static, unique_name
+from opcompiler.backward import append_backward, gradients
+from opcompiler.compiler import Compiled, compile
+from opcompiler.eager import disable_static, enable_static, in_dygraph_mode, to_tensor
+from opcompiler.executor import CPUPlace, CUDAPlace, Executor, TPUPlace
+from opcompiler.framework import (
+    Block,
+    Program,
+    VarDesc,
+    Variable,
+    data,
+    default_main_program,
+    default_startup_program,
+    name_scope,
+    program_guard,
+)
+from opcompiler.ir.dtypes import as_dtype as _as_dtype
+from opcompiler.ir.errors import Error, UnsupportedOpError
+from opcompiler.ir.program import Operator
+from opcompiler.layer_helper import LayerHelper, ParamAttr
+from opcompiler.layers import bmm, histogram
+from opcompiler.lowering.context import static_value
+from opcompiler.lowering.registry import register_op
+from opcompiler.model import Model, load, save
+from opcompiler.scope import Scope, global_scope, scope_guard, seed
+from opcompiler.validation import check_type, check_variable_and_dtype
+
+bfloat16, float16, float32, float64 = map(_as_dtype, ["bfloat16", "float16", "float32", "float64"])
+int32, int64 = map(_as_dtype, ["int32", "int64"])
+
+# Older layers ask the same question under these names.
+_in_legacy_dygraph = _non_static_mode = in_dygraph_mode
+
+__all__ = [
+    "Block",
+    "CPUPlace",
+    "CUDAPlace",
+    "Compiled",
+    "Error",
+    "Executor",
+    "LayerHelper",
+    "Model",
+    "Operator",
+    "ParamAttr",
+    "Program",
+    "Scope",
+    "TPUPlace",
+    "UnsupportedOpError",
+    "VarDesc",
+    "Variable",
+    "append_backward",
+    "bfloat16",
+    "bmm",
+    "check_type",
+    "check_variable_and_dtype",
+    "compile",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "disable_static",
+    "enable_static",
+    "float16",
+    "float32",
+    "float64",
+    "fluid",
+    "global_scope",
+    "gradients",
+    "histogram",
+    "in_dygraph_mode",
+    "initializer",
+    "int32",
+    "int64",
+    "layers",
+    "load",
+    "name_scope",
+    "program_guard",
+    "register_op",
+    "save",
+    "scope_guard",
+    "seed",
+    "static",
+    "static_value",
+    "to_tensor",
+    "unique_name",
+]

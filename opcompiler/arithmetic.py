@@ -1,0 +1,147 @@
+"""Python's operators on Variables. Each appends ordinary ops to the variable's own program."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opcompiler.ir.dtypes import DType, DTypeLike, as_dtype, is_floating
+from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
+
+if TYPE_CHECKING:
+    from opcompiler.framework import Block, Variable
+
+_END = 2**31 - 1
+_FLOAT32 = np.dtype("float32")
+_COMPARISONS = {"less_than", "less_equal", "greater_than", "greater_equal", "equal", "not_equal"}
+
+
+def fill_attrs(value: float, dtype: DType) -> dict[str, Any]:
+    """The attributes of a `fill_constant` that holds `value` as exactly as `dtype` can."""
+    attrs: dict[str, Any] = {"dtype": dtype, "value": float(value)}
+    if dtype.itemsize > 4 or not is_floating(dtype):
+        with np.errstate(over="ignore"):
+            if float(np.float32(value)) != value:
+                whole = isinstance(value, numbers.Integral)
+                attrs["str_value"] = str(int(value) if whole else float(value))
+    return attrs
+
+
+def array_attrs(array: np.ndarray[Any, Any]) -> dict[str, Any]:
+    """The attributes of an `assign_value` that holds `array`."""
+    dtype = as_dtype(array.dtype)
+    if is_floating(dtype):
+        values = {"fp64_values" if dtype.itemsize == 8 else "fp32_values": array.astype(float)}
+    else:
+        values = {"int64_values": array.astype(np.int64)}
+    return {"shape": array.shape, "dtype": dtype, **{k: v.ravel() for k, v in values.items()}}
+
+
+def cast(x: Variable, dtype: DTypeLike) -> Variable:
+    dtype = as_dtype(dtype)
+    return x.block.emit("cast", {"X": x}, {"out_dtype": dtype}, dtype=dtype)
+
+
+def binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
+    """Makes the method for an operator whose other operand is a Variable, a number or an array."""
+
+    def method(x: Variable, other: Any) -> Variable:
+        if isinstance(other, np.generic):
+            other = other.item()
+        if not isinstance(other, type(x) | int | float | np.ndarray):
+            return NotImplemented  # type: ignore[no-any-return]
+        dtype = _common_dtype(op_type, x, other)
+        x = x if dtype is None or x.dtype == dtype else cast(x, dtype)
+        if isinstance(other, int | float):
+            if attrs := _as_scale(op_type, dtype, other, reflected):
+                return x.block.emit("scale", {"X": x}, attrs)
+        y = _operand(x.block, other, dtype)
+        inputs = {"X": y, "Y": x} if reflected else {"X": x, "Y": y}
+        result = np.dtype("bool") if op_type in _COMPARISONS else dtype
+        return x.block.emit(op_type, inputs, dtype=result)
+
+    return method
+
+
+def _common_dtype(op_type: str, x: Variable, other: Any) -> DType | None:
+    """A float outranks an integer. Otherwise a constant follows `x`, and two Variables widen."""
+    if x.dtype is None:
+        return None
+    is_variable = isinstance(other, type(x))
+    theirs: DType | None = other.dtype if is_variable else np.asarray(other).dtype
+    if theirs is None:
+        return x.dtype
+    if is_floating(x.dtype):
+        if not (is_variable and is_floating(theirs)) or theirs == x.dtype:
+            return x.dtype
+        return max(x.dtype, theirs, _FLOAT32, key=lambda dtype: dtype.itemsize)
+    if is_floating(theirs):
+        return theirs if is_variable else _FLOAT32
+    if op_type == "elementwise_div":
+        return _FLOAT32
+    return np.promote_types(x.dtype, theirs) if is_variable or x.dtype == "bool" else x.dtype
+
+
+def _as_scale(
+    op_type: str, dtype: DType | None, number: float, reflected: bool
+) -> dict[str, float] | None:
+    """One `scale` op does the job, unless its float32 attributes would lose precision."""
+    if dtype is not None and (dtype == "bool" or "str_value" in fill_attrs(number, dtype)):
+        return None
+    return (
+        {
+            "elementwise_add": {"bias": number},
+            "elementwise_sub": {"scale": -1, "bias": number} if reflected else {"bias": -number},
+            "elementwise_mul": {"scale": number},
+        }.get(op_type)
+        if dtype != "uint8"
+        else None
+    )
+
+
+def _operand(block: Block, other: Any, dtype: DType | None) -> Variable:
+    if isinstance(other, int | float):
+        dtype = _FLOAT32 if dtype is None else dtype
+        return block.emit("fill_constant", {}, fill_attrs(other, dtype))
+    if isinstance(other, np.ndarray):
+        array = other if dtype is None else other.astype(dtype)
+        return block.emit("assign_value", {}, array_attrs(array))
+    variable: Variable = other
+    return variable if dtype is None or variable.dtype in (None, dtype) else cast(variable, dtype)
+
+
+def getitem(x: Variable, index: Any) -> Variable:
+    """NumPy's basic indexing: integers, slices, None and one `...`."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    for item in items:
+        parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
+        if not all(p is None or p is ... or isinstance(p, numbers.Integral) for p in parts):
+            raise InvalidTypeError(f"{x.name} takes integers, slices, None and ... as an index")
+    if ... in items:
+        if x.shape is None or items.count(...) > 1:
+            raise InvalidValueError(f"... cannot be expanded in this index of {x!r}")
+        at, used = items.index(...), len(items) - 1 - items.count(None)
+        items[at : at + 1] = [slice(None)] * (len(x.shape) - used)
+
+    attrs: dict[str, list[int]] = {k: [] for k in ("axes", "starts", "ends", "strides")}
+    dropped, added, axis = [], [], 0
+    for item in items:
+        if item is None:
+            added.append(axis - len(dropped) + len(added))
+            continue
+        if isinstance(item, slice):
+            step = 1 if item.step is None else item.step
+            first, last = (0, _END) if step > 0 else (_END, -_END)
+            start = first if item.start is None else item.start
+            bounds = (start, last if item.stop is None else item.stop, step)
+        else:
+            bounds = (item, item + 1 or _END, 1)
+            dropped.append(axis)
+        for values, value in zip(attrs.values(), (axis, *bounds), strict=True):
+            values.append(value)
+        axis += 1
+    result = x.block.emit("strided_slice", {"Input": x}, {**attrs, "decrease_axis": dropped})
+    return x.block.emit("unsqueeze2", {"X": result}, {"axes": added}) if added else result

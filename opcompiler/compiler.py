@@ -1,0 +1,174 @@
+"""A program as a pure JAX function, as HLO, and as a file that JAX runs on its own."""
+
+import os
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from opcompiler import feeds
+from opcompiler.framework import Names, Program, names_of
+from opcompiler.ir import files
+from opcompiler.ir.dtypes import FREE, is_floating
+from opcompiler.ir.errors import InvalidValueError, suggestion
+from opcompiler.lowering import hlo
+from opcompiler.lowering.executable import Arguments, Executable, Position, Result
+from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan
+from opcompiler.scope import Scope
+from opcompiler.validation import check_type
+
+State = dict[str, jax.Array]
+
+
+def compile(
+    program: Program, fetch_list: Names, *, scope: Scope | None = None, tuned: bool = True
+) -> "Compiled":
+    """Compiles the program as it is now. With `tuned=False`, every op takes its plain lowering."""
+    check_type(program, "program", Program, "compile")
+    return Compiled(program, fetch_list, scope, tuned)
+
+
+class Compiled:
+    """What `compile` returns."""
+
+    def __init__(self, program: Program, fetches: Names, scope: Scope | None, tuned: bool) -> None:
+        self._program, self._scope = program.clone(), program._scope(scope)
+        self._fetches = names_of(fetches)
+        self._tuned_for = jax.default_backend() if tuned else None
+        self._executables: dict[frozenset[str], Executable] = {}
+        self._plan = self._executable(()).plan
+
+    @property
+    def feed_names(self) -> list[str]:
+        """The inputs that the function needs."""
+        return list(self._plan.feeds)
+
+    @property
+    def state(self) -> State:
+        """The values that the scope now holds for the program's persistable variables."""
+        return self._state(self._plan)
+
+    def fn(self, state: Mapping[str, Any], feed: feeds.Feed) -> tuple[list[jax.Array], State]:
+        """Returns the fetches and the next state. It is pure, so jit, vmap and grad apply.
+
+        A failed check, such as a bad index, raises. Under jit and vmap, where nothing can raise, it
+        makes every floating-point fetch NaN and leaves the state as it was.
+        """
+        return _apply(self._executable(feeds.fed_names(feed)), state, feed)
+
+    def hlo(self, feed: feeds.Feed, stage: hlo.Stage = "stablehlo") -> str:
+        """The "stablehlo", "hlo" or "optimized" HLO for a feed of arrays or `ShapeDtypeStruct`s."""
+        if stage not in (stages := typing.get_args(hlo.Stage)):
+            hint = suggestion(str(stage), stages)
+            raise InvalidValueError(f"no stage {stage!r}{hint}; the stages are {list(stages)}")
+        executable = self._executable(feeds.fed_names(feed))
+        plan = executable.plan
+        state: dict[str, Any] = {RANDOM_STATE: jax.ShapeDtypeStruct((2,), "uint32")}
+        for name, source in plan.state.items():  # Before startup, the declared types will do.
+            state[name] = self._scope[name] if name in self._scope else _declared(source, None)
+        with jax.enable_x64(True):
+            return hlo.text(executable, _arguments(executable, state, feed), stage)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        shapes: Mapping[str, str | Sequence[int | None]] | None = None,
+        platforms: Sequence[str] | None = None,
+    ) -> None:
+        """Writes a `jax.export` file of the function from a feed to the fetches, weights included.
+
+        A free first axis is the size `batch`, which all inputs share, and any other free axis is a
+        size of its own. `shapes` overrides that for an input, with sizes as in `[None, 3, 48, 320]`
+        or with JAX's symbolic ones as in `"batch, 3, 32 * h, 32 * w"`. `platforms` are names such
+        as "cpu", "cuda" and "tpu", by default the one in use. The file holds the plain lowering.
+        """
+        shapes = shapes or {}
+        plan = self._make_plan(tuple(shapes), update_state=False)
+        executable, state = Executable(plan, None), jax.device_get(self._state(plan))
+        symbols = jax.export.SymbolicScope()
+        inputs = {
+            name: _declared(source, symbols, shapes.get(name), f"input{index}")
+            for index, (name, source) in enumerate(plan.feeds.items())
+        }
+
+        def program(feed: feeds.Feed) -> list[jax.Array]:
+            return _apply(executable, state, feed)[0]
+
+        with jax.enable_x64(True):
+            exported = jax.export.export(jax.jit(program), platforms=platforms)(inputs)
+        files.write_atomically(Path(path), exported.serialize())
+
+    def _make_plan(self, fed: Sequence[str], update_state: bool = True) -> Plan:
+        block = self._program.global_block()
+        detached = [name for name, variable in block.vars.items() if variable.stop_gradient]
+        return make_plan(block, fed, self._fetches, update_state=update_state, detached=detached)
+
+    def _executable(self, fed: Sequence[str]) -> Executable:
+        key = frozenset(fed)
+        if key not in self._executables:
+            self._executables[key] = Executable(self._make_plan(fed), self._tuned_for)
+        return self._executables[key]
+
+    def _state(self, plan: Plan) -> State:
+        self._scope._prepare(plan, self._program.random_seed)
+        names = [*plan.state, *plan.updates, *[RANDOM_STATE] * plan.is_random]
+        return {name: self._scope[name] for name in names if name in self._scope}
+
+
+def _declared(
+    source: Source,
+    symbols: Any,
+    override: str | Sequence[int | None] | None = None,
+    prefix: str = "",
+) -> jax.ShapeDtypeStruct:
+    """The type of an input, with symbols for its free sizes."""
+    variable = source.variable
+    sizes = variable.shape if override is None else override
+    if sizes is None or variable.dtype is None or (symbols is None and FREE in sizes):
+        raise InvalidValueError(f"the type of {variable!r} is not known{source.describe()}")
+    if not isinstance(sizes, str):
+        free = ["batch", *(f"{prefix}_axis{axis}" for axis in range(1, len(sizes)))]
+        sizes = ", ".join(free[i] if n in (None, FREE) else str(n) for i, n in enumerate(sizes))
+    try:
+        shape = jax.export.symbolic_shape(sizes, scope=symbols)
+    except ValueError as error:
+        raise InvalidValueError(f"cannot read the shape for {variable.name}: {error}") from None
+    return jax.ShapeDtypeStruct(shape, variable.dtype)
+
+
+def _arguments(executable: Executable, state: Mapping[str, Any], feed: feeds.Feed) -> Arguments:
+    plan = executable.plan
+    if missing := [name for name in executable.constant + executable.carried if name not in state]:
+        raise InvalidValueError(f"the state has no value for {', '.join(missing[:6])}")
+    stored = {name: feeds.as_declared(state[name], source) for name, source in plan.state.items()}
+    constant = {name: stored[name] for name in executable.constant}
+    carried = {name: stored.get(name, state[name]) for name in executable.carried}
+    return Arguments(Position(), feeds.gather(plan, feed) | constant, carried)
+
+
+def _apply(
+    executable: Executable, state: Mapping[str, Any], feed: feeds.Feed
+) -> tuple[list[jax.Array], State]:
+    with jax.enable_x64(True):
+        _, values, carried = _arguments(executable, state, feed)
+        *_, result = executable.stages(values, carried)
+        if isinstance(result.outcomes, jax.core.Tracer):
+            result = _poisoned(result, state)
+        elif error := result.failure():
+            raise error
+    return result.fetches, {**state, **result.carried, **result.written}
+
+
+def _poisoned(result: Result, state: Mapping[str, Any]) -> Result:
+    """What stands in for raising, when the outcome of the checks is itself being traced."""
+    ok = jnp.asarray(result.outcomes)[:, 0].all()
+    result.fetches = [
+        jnp.where(ok, x, jnp.nan) if is_floating(x.dtype) else x for x in result.fetches
+    ]
+    for name, new in result.written.items():
+        if name in state and jnp.shape(state[name]) == new.shape:
+            result.written[name] = jnp.where(ok, new, state[name]).astype(new.dtype)
+    return result

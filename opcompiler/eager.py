@@ -1,0 +1,97 @@
+"""Eager mode: the default program runs each op as it is appended, and keeps none."""
+
+import weakref
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opcompiler import framework
+from opcompiler.framework import Block, Program, Variable
+from opcompiler.ir.dtypes import DTypeLike, as_dtype
+from opcompiler.ir.errors import InvalidValueError
+from opcompiler.ir.program import Operator
+from opcompiler.lowering.call import explain
+from opcompiler.lowering.executable import run_one
+from opcompiler.lowering.plan import RANDOM_STATE
+from opcompiler.scope import global_scope
+
+
+class _EagerBlock(Block):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.vars = weakref.WeakValueDictionary()  # type: ignore[assignment]
+        self._stored: list[Variable] = []  # Others live only as long as the user holds them.
+
+    def declare(self, name: str, **fields: Any) -> Variable:
+        variable = super().declare(name, **fields)
+        if variable.persistable:
+            self._stored.append(variable)
+        return variable
+
+    def _add(self, op: Operator) -> Operator:
+        inputs = {}
+        for name in op.input_arg_names:
+            if (value := self.vars[name]._value) is None:
+                raise explain(InvalidValueError(f"{name} has no value yet"), op, self.vars)
+            inputs[name] = value
+        with jax.enable_x64(True):
+            outputs = run_one(op, inputs, _next_key)
+        for name, value in outputs.items():
+            _hold(self.vars[name], value)
+        return op
+
+
+class _EagerProgram(Program):
+    def _new_block(self) -> Block:
+        return _EagerBlock(self)
+
+
+def _hold(variable: Variable, value: jax.Array) -> Variable:
+    variable._value, variable.dtype, variable.shape = value, value.dtype, value.shape
+    return variable
+
+
+def _next_key() -> jax.Array:
+    scope = global_scope()
+    scope._start_random_state(0)
+    key, following = jax.random.split(jax.random.wrap_key_data(scope[RANDOM_STATE]))
+    scope[RANDOM_STATE] = jax.random.key_data(following)
+    return key
+
+
+_EAGER = _EagerProgram()
+_suspended: list[tuple[Program, Program]] = []
+
+
+def disable_static(place: object = None) -> None:
+    """Starts eager mode, on JAX's default device."""
+    if framework.default_main_program() is not _EAGER:
+        _suspended.append(framework.switch_programs(_EAGER, _EAGER))
+
+
+def enable_static() -> None:
+    """Goes back to building the programs that were the defaults before eager mode."""
+    if framework.default_main_program() is _EAGER:
+        framework.switch_programs(*_suspended.pop())
+
+
+def in_dygraph_mode() -> bool:
+    """Always False, so that a layer written for Paddle takes its `append_op` branch."""
+    return False
+
+
+def to_tensor(data: Any, dtype: DTypeLike | None = None) -> Variable:
+    """A Variable that holds `data`, in eager mode. Python's floats become float32."""
+    if framework.default_main_program() is not _EAGER:
+        raise InvalidValueError("to_tensor needs disable_static(); in a program, use layers.assign")
+    try:
+        array = np.array(data)
+    except ValueError as error:
+        raise InvalidValueError(f"to_tensor: {error}") from None
+    if dtype is None:
+        dtype = "float32" if array.dtype == float and not hasattr(data, "dtype") else array.dtype
+    with jax.enable_x64(True):
+        value = jnp.asarray(array.astype(as_dtype(dtype)))
+    return _hold(_EAGER.global_block().create_var(stop_gradient=True), value)

@@ -1,0 +1,75 @@
+"""Checks what is fed to a run against what the program declares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from opcompiler.ir.dtypes import DType, as_dtype, fits, format_type, is_floating
+from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
+from opcompiler.lowering.plan import Plan, Source
+
+Feed = Mapping[str, Any]
+
+
+def fed_names(feed: Feed) -> tuple[str, ...]:
+    if not isinstance(feed, dict | Mapping):
+        raise InvalidTypeError(f"feed is a dict from names to arrays, got {type(feed).__name__}")
+    return tuple(feed)
+
+
+def gather(plan: Plan, feed: Feed) -> dict[str, Any]:
+    """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled."""
+    arrays = {}
+    for name, source in plan.feeds.items():
+        if name not in feed:
+            raise _missing(plan, feed)
+        value, variable = feed[name], source.variable
+        if type(value) is not np.ndarray or value.dtype is not variable.dtype:
+            value = as_declared(value, source)
+        if not fits(value.shape, variable.shape):
+            raise _mismatch(InvalidValueError, format_type(value.dtype, value.shape), source)
+        arrays[name] = value
+    return arrays
+
+
+def as_declared(value: Any, source: Source) -> Any:
+    """An array must have the declared dtype. Python's numbers and lists have none, and take it."""
+    dtype = source.variable.dtype
+    if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
+        if value.dtype == "int32" and dtype == "int64" and isinstance(value, jax.Array):
+            return value.astype(dtype)  # Outside 64-bit mode, JAX has no other way to hold it.
+        if value.dtype == "float32" and dtype == "float64":
+            found = "float32 (JAX cuts float64 down outside `with jax.enable_x64(True)`)"
+            raise _mismatch(InvalidTypeError, found, source)
+    else:
+        typed = hasattr(value, "__array__")
+        try:
+            value = np.asarray(value)
+            value = value.astype(as_dtype(value.dtype), copy=False)
+        except ValueError:
+            found = f"a {type(value).__name__} that is not an array of numbers"
+            raise _mismatch(InvalidTypeError, found, source) from None
+        if not typed and dtype is not None and _holds(dtype, value):
+            value = value.astype(dtype)
+    if dtype is not None and value.dtype != dtype:
+        raise _mismatch(InvalidTypeError, format_type(value.dtype, value.shape), source)
+    return value
+
+
+def _holds(dtype: DType, values: Any) -> bool:
+    if is_floating(dtype):
+        return True
+    return bool(np.isfinite(values).all() and (values.astype(dtype) == values).all())
+
+
+def _mismatch(kind: type[Error], found: str, source: Source) -> Error:
+    name = source.variable.name
+    return kind(f"the value for {name} is {found}, expected {source.expected()}{source.describe()}")
+
+
+def _missing(plan: Plan, feed: Feed) -> Error:
+    missing = [source for name, source in plan.feeds.items() if name not in feed]
+    listed = ", ".join(f"{s.variable.name}: {s.expected()}" for s in missing[:6])
+    return InvalidValueError(f"the feed has no value for {listed}{missing[0].describe()}")

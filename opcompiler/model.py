@@ -1,0 +1,112 @@
+"""Saving a program with its state, and loading one from any supported format."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opcompiler.executor import Executor
+from opcompiler.feeds import Feed
+from opcompiler.formats import pdmodel
+from opcompiler.framework import Names, Program, names_of
+from opcompiler.ir import archive, files
+from opcompiler.ir.archive import Archive
+from opcompiler.ir.dtypes import format_type
+from opcompiler.ir.errors import InvalidValueError
+from opcompiler.ir.passes import sinks, sources
+from opcompiler.lowering.plan import RANDOM_STATE
+from opcompiler.scope import Scope
+from opcompiler.validation import check_type
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class Model:
+    """A loaded program, with its state in a scope of its own."""
+
+    def __init__(self, contents: Archive[Program]) -> None:
+        self.program = contents.program
+        self.feed_names, self.fetch_names = contents.feed_names, contents.fetch_names
+        self.scope = self.program._own_scope = Scope()
+        self.scope.update(contents.state)
+        self._executor = Executor()
+
+    def run(self, feed: Feed, fetch_list: Names | None = None) -> list[Any]:
+        """Runs the model. Any variable can be fed or fetched; `fetch_names` are the default."""
+        fetch_list = self.fetch_names if fetch_list is None else fetch_list
+        return self._executor.run(self.program, feed, fetch_list)
+
+
+def load(path: PathLike, weights: PathLike | None = None) -> Model:
+    """Loads a file that `save` wrote, or a `.pdmodel`. The format is told from the content.
+
+    A `.pdmodel` finds its `.pdiparams` beside it unless `weights` names another file, and its
+    suffix may be left out.
+    """
+    path = Path(path)
+    if not path.is_file() and (suffixed := Path(f"{path}.pdmodel")).is_file():
+        path = suffixed
+    with files.about(path), path.open("rb") as file:
+        head = file.read(16)
+    if pdmodel.is_pdmodel(head):
+        return Model(pdmodel.read(path, None if weights is None else Path(weights)))
+    if not archive.is_archive(head):
+        found = "is not a model that opcompiler saved, nor a .pdmodel" if head else "is empty"
+        raise InvalidValueError(f"{path}: the file {found}")
+    if weights is not None:
+        raise InvalidValueError(f"{path}: the file holds its own weights, so {weights} is not read")
+    contents = archive.read(path, Program)
+    with files.about(path):
+        _check_state(contents)
+        return Model(contents)
+
+
+def save(
+    program: Program | Model,
+    path: PathLike,
+    *,
+    feed_names: Names | None = None,
+    fetch_list: Names | None = None,
+    scope: Scope | None = None,
+) -> None:
+    """Writes a whole program and its state to one file, replacing any old one atomically.
+
+    `feed_names` and `fetch_list` become the loaded model's inputs and default outputs. By default
+    they are the data that the program reads, and the results that it does not use itself.
+    """
+    if isinstance(program, Model):
+        feed_names = program.feed_names if feed_names is None else feed_names
+        fetch_list = program.fetch_names if fetch_list is None else fetch_list
+        program = program.program
+    check_type(program, "program", Program, "save")
+    block, scope = program.global_block(), program._scope(scope)
+    read = sources(block.ops)
+    if feed_names is None:
+        feed_names = [n for n, v in block.vars.items() if n in read and not v.persistable]
+    if fetch_list is None:
+        fetch_list = sinks(op for op in block.ops if not op.training_only)
+    feeds, fetches = ([block.var(n).name for n in names_of(x)] for x in (feed_names, fetch_list))
+    stored = [name for name, variable in block.vars.items() if variable.persistable]
+    state = {name: np.asarray(scope[name]) for name in [*stored, RANDOM_STATE] if name in scope}
+    contents = Archive(program, state, feeds, fetches)
+    _check_state(contents, "; run the startup program first")
+    archive.write(contents, Path(path))
+
+
+def _check_state(contents: Archive[Program], advice: str = "") -> None:
+    """Requires a value for the state that is read, and the declared type unless ops change it."""
+    block = contents.program.global_block()
+    for name in sources(block.ops):
+        if block.vars[name].persistable and name not in contents.state:
+            raise InvalidValueError(f"there is no value for {block.vars[name]!r}{advice}")
+    written = {name for op in block.ops for name in op.output_arg_names}
+    for name, value in contents.state.items():
+        if name == RANDOM_STATE:
+            if (value.dtype, value.shape) != (np.uint32, (2,)):
+                raise InvalidValueError(f"{name} is not a random state")
+        elif name not in written and not block.var(name).admits(value):
+            raise InvalidValueError(
+                f"the weights do not match the program: it has {block.vars[name]!r}, "
+                f"and the value is {format_type(value.dtype, value.shape)}"
+            )

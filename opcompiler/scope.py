@@ -1,0 +1,136 @@
+"""Where state lives between runs: on the device, under the names of persistable variables."""
+
+import contextlib
+import contextvars
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from opcompiler.ir.dtypes import as_dtype
+from opcompiler.ir.errors import InvalidValueError
+from opcompiler.lowering.plan import RANDOM_STATE, Plan
+
+
+class Scope(MutableMapping[str, jax.Array]):
+    """A mapping from names to arrays. An array that is read from it is never changed by a run."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, jax.Array] = {}
+        self._lent: set[str] = set()  # Held outside too, so a run must not update them in place.
+        self._device: Any = None
+
+    def __getitem__(self, name: str) -> jax.Array:
+        array = self._arrays[name]
+        self._lent.add(name)
+        return array
+
+    def __setitem__(self, name: str, value: ArrayLike) -> None:
+        array = np.array(value)  # A copy, as the CPU back end may go on using its memory.
+        self._arrays[name] = self._placed(array.astype(as_dtype(array.dtype), copy=False))
+        self._lent.add(name)
+
+    def __delitem__(self, name: str) -> None:
+        del self._arrays[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def find_var(self, name: str) -> "StoredTensor | None":
+        """Paddle's way to a value: `scope.find_var(name).get_tensor()`."""
+        return StoredTensor(self, name) if name in self else None
+
+    def _placed(self, array: Any) -> jax.Array:
+        if self._device is None:
+            self._device = jax.local_devices()[0]
+        with jax.enable_x64(True):
+            placed: jax.Array = jax.device_put(array, self._device)
+        return placed
+
+    def _prepare(self, plan: Plan, seed: int) -> None:
+        """Makes sure that all the state a plan reads is here."""
+        if not plan.state.keys() <= self._arrays.keys():
+            missing = [name for name in plan.state if name not in self]
+            others = f" (nor do {len(missing) - 1} more)" if len(missing) > 1 else ""
+            raise InvalidValueError(
+                f"{missing[0]} has no value in the scope{others}; run the startup program first"
+                + plan.state[missing[0]].describe()
+            )
+        if plan.is_random:
+            self._start_random_state(seed)
+
+    def _start_random_state(self, seed: int) -> None:
+        if RANDOM_STATE not in self:
+            self[RANDOM_STATE] = _random_state(seed or _seed)
+
+    def _read(self, names: Iterable[str], device: Any) -> dict[str, jax.Array]:
+        """Values for a run on `device`. The whole scope moves there if it was elsewhere."""
+        if device is not self._device:
+            self._device = device
+            self._arrays = {name: self._placed(x) for name, x in self._arrays.items()}
+        return {name: self._arrays[name] for name in names}
+
+    def _surrender(self, names: Iterable[str], device: Any) -> dict[str, jax.Array]:
+        """Values whose memory a run may reuse."""
+        arrays = self._read(names, device)
+        return {name: x.copy() if name in self._lent else x for name, x in arrays.items()}
+
+    def _store(self, arrays: Mapping[str, jax.Array]) -> None:
+        self._arrays.update(arrays)
+        self._lent.difference_update(arrays)
+
+
+class StoredTensor:
+    """A value in a scope, which `np.array` reads and `set` replaces."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self._scope, self._name = scope, name
+
+    def get_tensor(self) -> "StoredTensor":
+        return self
+
+    def set(self, value: ArrayLike, place: object = None) -> None:
+        self._scope[self._name] = value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._scope[self._name], dtype)
+
+
+_current = contextvars.ContextVar("scope", default=Scope())  # noqa: B039 - shared on purpose
+_seed: int | None = None
+
+
+def global_scope() -> Scope:
+    """The scope that runs use unless they are given another."""
+    return _current.get()
+
+
+@contextlib.contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Makes `scope` the global scope inside the block."""
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def seed(value: int) -> None:
+    """Restarts the random numbers of the global scope, and of scopes that have drawn none yet."""
+    global _seed
+    global_scope()[RANDOM_STATE] = _random_state(value)
+    _seed = value
+
+
+def _random_state(seed: int | None) -> NDArray[np.uint32]:
+    entropy = secrets.randbits(64) if seed is None else seed % 2**64
+    return np.random.SeedSequence(entropy).generate_state(2)

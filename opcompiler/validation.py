@@ -1,0 +1,43 @@
+"""The argument checks that layers written for Paddle call."""
+
+from collections.abc import Iterable
+
+from opcompiler.framework import Variable
+from opcompiler.ir.dtypes import DTypeLike, as_dtype
+from opcompiler.ir.errors import InvalidTypeError
+from opcompiler.origin import user_line
+
+
+def check_type(
+    input: object,
+    input_name: str,
+    expected_type: type | tuple[type, ...],
+    op_name: str,
+    extra_message: str = "",
+) -> None:
+    """Raises unless `input` is an instance of `expected_type`."""
+    if not isinstance(input, expected_type):
+        types = expected_type if isinstance(expected_type, tuple) else (expected_type,)
+        expected = " or ".join(kind.__name__ for kind in types)
+        _refuse(op_name, f"{input_name} is {type(input).__name__}", expected, extra_message)
+
+
+def check_variable_and_dtype(
+    input: object,
+    input_name: str,
+    expected_dtype: Iterable[DTypeLike],
+    op_name: str,
+    extra_message: str = "",
+) -> None:
+    """Raises unless `input` is a Variable with one of the dtypes, or with none yet."""
+    check_type(input, input_name, Variable, op_name, extra_message)
+    given = [expected_dtype] if isinstance(expected_dtype, str) else expected_dtype
+    # Paddle's lists name dtypes that no program here holds, such as complex64.
+    names = dict.fromkeys(t if isinstance(t, str) else as_dtype(t).name for t in given)
+    if isinstance(input, Variable) and input.dtype is not None and input.dtype.name not in names:
+        _refuse(op_name, f"{input_name} = {input!r}", " or ".join(names), extra_message)
+
+
+def _refuse(op_name: str, found: str, expected: str, extra: str) -> None:
+    message = f"{op_name}: {found}, expected {expected}. {extra}".rstrip(". ")
+    raise InvalidTypeError(f"{message}\n  built at {user_line()}")
