@@ -1,6 +1,7 @@
 """Element types and shapes, and the many ways that programs spell them."""
 
 import enum
+import functools
 import numbers
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -82,9 +83,10 @@ def as_shape(sizes: Iterable[int | None]) -> Shape:
     return tuple(map(int, shape))
 
 
+@functools.lru_cache(maxsize=1024)  # Every run asks this of every feed.
 def fits(actual: Shape, declared: Shape | None) -> bool:
     """Whether an array of shape `actual` is one that `declared` allows."""
-    if declared is None or actual == declared:
+    if declared is None:
         return True
     if len(actual) != len(declared):
         return False

@@ -5,7 +5,8 @@
     matmul_v2(X=x, Y=w) {trans_x=false} -> (Out=h: float32[?, 2]) in encoder
 
 A temporary is declared where it is first written. Values, and names with unusual characters, are
-written as JSON, so no name or attribute can break out of its line.
+written as JSON, so no name or attribute can break out of its line. A line that starts with
+`#` is a comment.
 """
 
 import json
@@ -39,10 +40,10 @@ def to_text(program: Program[Any], *, origins: bool = False) -> str:
     lines = [(f"seed {program.random_seed}", "")] if program.random_seed else []
     for name, variable in block.vars.items():
         if name not in temporaries:
-            lines.append((f"{_kinds(variable) or 'var'} {_declaration(variable)}", variable.origin))
+            lines.append((f"{_kinds(variable) or 'var'} {declaration(variable)}", variable.origin))
 
     def output(name: str) -> str:
-        return _declaration(temporaries.pop(name)) if name in temporaries else _name(name)
+        return declaration(temporaries.pop(name)) if name in temporaries else _name(name)
 
     for op in block.ops:
         line = f"{_name(op.type)}{_slots(op.inputs, _name)}"
@@ -65,7 +66,7 @@ def _kinds(variable: Variable) -> str:
     return " ".join(word for word, field in _KINDS.items() if getattr(variable, field))
 
 
-def _declaration(variable: Variable) -> str:
+def declaration(variable: Variable) -> str:
     text = f"{_name(variable.name)}: {format_type(variable.dtype, variable.shape)}"
     if variable.stop_gradient:
         text += " stop_gradient"
@@ -86,7 +87,7 @@ def from_text(text: str, program_class: type[P]) -> P:
     program = program_class()
     for number, line in enumerate(text.splitlines(), start=1):
         try:
-            if line.strip():
+            if line.strip() and not line.lstrip().startswith("#"):
                 _LineReader(line, program).read()
         except (Error, ValueError, RecursionError) as error:
             raise InvalidValueError(f"line {number} of the program: {error}") from None

@@ -50,9 +50,8 @@ def explain(error: BaseException, op: Operator, values: Mapping[str, Any]) -> Er
         restated = type(error)(message)
         vars(restated).update(vars(error))
     else:
-        restated = (InvalidTypeError if isinstance(error, TypeError) else InvalidValueError)(
-            message
-        )
+        kind = InvalidTypeError if isinstance(error, TypeError) else InvalidValueError
+        restated = kind(message)
     restated.op_type = op.type
     return restated
 

@@ -7,8 +7,8 @@ result, so `jax.jit`'s own cache is the only one.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -42,14 +42,13 @@ class Position(NamedTuple):
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["fetches", "carried", "written", "live", "outcomes", "asked"],
+    data_fields=["carried", "written", "live", "outcomes", "asked"],
     meta_fields=["checks", "question", "stopped_at"],
 )
 @dataclasses.dataclass
-class Result:
-    """What one stage returns."""
+class Effects:
+    """What a stage has to say besides its fetches."""
 
-    fetches: list[jax.Array]
     carried: Values  # Replaces the state that was handed in, and is unchanged if a check failed.
     written: Values  # Other state, to be stored only if every check passed.
     live: Values  # What later stages need.
@@ -62,8 +61,14 @@ class Result:
     def failure(self) -> Error | None:
         """The error of the first check that failed."""
         if self.outcomes is not None:
-            return _first_failure(self.checks, np.asarray(self.outcomes))
+            return _first_failure(self.checks, np.asarray(self.outcomes).tolist())
         return None
+
+
+Result: TypeAlias = tuple[list[jax.Array], Effects | None]
+"""The fetches, and the effects. Empty ones are left out, as small programs feel every pytree."""
+
+START = Position()
 
 
 def _first_failure(checks: Iterable[Check], outcomes: Iterable[Any]) -> Error | None:
@@ -89,12 +94,8 @@ def run_one(op: Operator, inputs: Values, new_key: Callable[[], jax.Array]) -> V
     return outputs
 
 
-class Arguments(NamedTuple):
-    """The arguments of one stage."""
-
-    position: Position
-    values: Values
-    carried: Values
+Arguments: TypeAlias = tuple[Position, Values, Values]
+"""A stage takes its position, the values that it only reads, and the state that it carries."""
 
 
 class Executable:
@@ -120,31 +121,35 @@ class Executable:
 
         self.stage = jax.jit(program, static_argnums=0, **placement)
 
-    def stages(self, values: Values, carried: Values) -> Iterator[Result]:
-        """Runs the stages one by one. The last result has the fetches."""
-        arguments: Arguments | None = Arguments(Position(), values, carried)
+    def run(self, values: Values, carried: Values, keep: Callable[[Values], None]) -> Result:
+        """Runs every stage. `keep` is handed the carried state after each, as the old is gone."""
+        arguments: Arguments | None = START, values, carried
         while arguments:
-            result: Result = self.stage(*arguments)
-            yield result
-            arguments = self.next_arguments(arguments, result)
+            fetches, effects = self.stage(*arguments)
+            if effects is None:
+                break
+            keep(effects.carried)
+            arguments = self.next_arguments(arguments, effects)
+        return fetches, effects
 
-    def next_arguments(self, arguments: Arguments, result: Result) -> Arguments | None:
+    def next_arguments(self, arguments: Arguments, effects: Effects | None) -> Arguments | None:
         """Reads the value that a stage stopped for, and returns the next stage's arguments."""
-        if result.question is None:
+        if effects is None or effects.question is None:
             return None
-        if isinstance(result.asked, jax.core.Tracer):
+        if isinstance(effects.asked, jax.core.Tracer):
             cause = (
                 "a size depends on the data here, which jax.jit, jax.vmap and export cannot "
                 "follow; use an Executor, or call compiled.fn on arrays"
             )
-            raise explain(InvalidValueError(cause), result.question.op, {})
-        if error := result.failure():
+            raise explain(InvalidValueError(cause), effects.question.op, {})
+        if not isinstance(effects.outcomes, jax.core.Tracer) and (error := effects.failure()):
             raise error
-        value = np.asarray(result.asked)
-        earlier = arguments.position.answers if result.stopped_at == arguments.position.step else ()
-        answer = Answer(result.question, value.dtype, value.shape, value.tobytes())
-        position = Position(result.stopped_at, (*earlier, answer))
-        return Arguments(position, arguments.values | result.live, result.carried)
+        position, values, _ = arguments
+        value = np.asarray(effects.asked)
+        earlier = position.answers if effects.stopped_at == position.step else ()
+        answer = Answer(effects.question, value.dtype, value.shape, value.tobytes())
+        following = Position(effects.stopped_at, (*earlier, answer))
+        return following, values | effects.live, effects.carried
 
     def _trace(self, position: Position, values: Values, carried: Values) -> Result:
         plan = self.plan
@@ -162,31 +167,22 @@ class Executable:
         progress = interpreter.progress
         with jax.named_scope("checks"):
             outcomes = jnp.stack(progress.outcomes) if progress.outcomes else None
-        result = Result(
-            [], carried, {}, {}, outcomes, progress.asked, progress.checks, progress.question, end
-        )
+        question = progress.question
+        effects = Effects(carried, {}, {}, outcomes, progress.asked, progress.checks, question, end)
 
-        if progress.question:
+        if question:
             later = {*plan.fetches, *plan.updates.values()}
             later.update(*(op.input_arg_names for op in operators(plan.steps[end:])))
-            result.live = {name: x for name, x in progress.values.items() if name in later}
-            return result
+            effects.live = {name: x for name, x in progress.values.items() if name in later}
+            return [], effects
 
-        result.fetches = [interpreter.values[name] for name in plan.fetches]
-        result.written = {name: interpreter.values[value] for name, value in plan.updates.items()}
+        written = {name: interpreter.values[value] for name, value in plan.updates.items()}
         with jax.named_scope("state"):
             if next_key is not None:
-                result.written[RANDOM_STATE] = jax.random.key_data(next_key)
-            result.carried = dict(carried)
-            for name, old in carried.items():
-                if (old.shape, old.dtype) == (
-                    result.written[name].shape,
-                    result.written[name].dtype,
-                ):
-                    new = result.written.pop(name)
-                    ok = True if outcomes is None else outcomes[:, 0].all()
-                    result.carried[name] = new if ok is True else jnp.where(ok, new, old)
-        return result
+                written[RANDOM_STATE] = jax.random.key_data(next_key)
+            effects.carried, effects.written = _in_place(carried, written, outcomes)
+        fetches = [interpreter.values[name] for name in plan.fetches]
+        return fetches, effects if jax.tree.leaves(effects) else None
 
     def _check_state(self, values: Mapping[str, jax.Array]) -> None:
         for name in self.constant:
@@ -196,3 +192,14 @@ class Executable:
                     f"the stored value of {name} is {format_type(value.dtype, value.shape)}, "
                     f"expected {source.expected()}{source.describe()}"
                 )
+
+
+def _in_place(old: Values, new: Values, outcomes: jax.Array | None) -> tuple[Values, Values]:
+    """Splits new state into what takes the old state's memory, and the rest."""
+    carried, rest = dict(old), dict(new)
+    ok = None if outcomes is None else outcomes[:, 0].all()
+    for name, before in old.items():
+        if (before.shape, before.dtype) == (new[name].shape, new[name].dtype):
+            after = rest.pop(name)
+            carried[name] = after if ok is None else jnp.where(ok, after, before)
+    return carried, rest

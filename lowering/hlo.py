@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import jax
 
 from opcompiler.lowering import jaxprs
-from opcompiler.lowering.executable import Arguments, Executable, Result
+from opcompiler.lowering.executable import Arguments, Executable
 
 Stage: TypeAlias = Literal["stablehlo", "hlo", "optimized"]
 
@@ -21,10 +21,10 @@ def text(executable: Executable, arguments: Arguments, stage: Stage) -> str:
     while following:
         traced = executable.stage.trace(*following)
         modules.append(_module(traced, following, stage))
-        result: Result = traced.out_info
-        if result.question is not None:  # Only the data can tell how the next module looks.
-            result = executable.stage(*jax.tree.map(_concrete, following))
-        following = executable.next_arguments(following, result)
+        _, effects = traced.out_info
+        if effects and effects.question:  # Only the data can tell how the next module looks.
+            _, effects = executable.stage(following[0], *jax.tree.map(_concrete, following[1:]))
+        following = executable.next_arguments(following, effects)
     return "\n".join(modules)
 
 
@@ -41,7 +41,7 @@ def _module(traced: Any, arguments: Arguments, stage: Stage) -> str:
     def program(values: Any, carried: Any) -> list[Any]:
         return jaxprs.evaluate(traced.jaxpr, jax.tree.leaves((values, carried)))
 
-    lowered = jax.jit(program).lower(arguments.values, arguments.carried)
+    lowered = jax.jit(program).lower(*arguments[1:])
     source: str = lowered.as_text(stage, debug_info=True)
     return _with_inline_names(source) if stage == "stablehlo" else _without_stacks(source)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from opcompiler import unique_name
 from opcompiler.framework import Block, Names, Variable, names_of, new_operator
-from opcompiler.ir.dtypes import FREE, is_floating
+from opcompiler.ir.dtypes import FREE, fits, is_floating
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 from opcompiler.ir.passes import downstream, upstream
 from opcompiler.lowering.call import explain
@@ -96,10 +96,9 @@ def _cotangent(block: Block, target: Variable, given: Variable | None) -> Variab
     op = dataclasses.replace(new_operator(GRADIENTS), outputs={"Grads": ("gradients",)})
     if given.dtype is not None and target.dtype is not None and given.dtype != target.dtype:
         raise explain(InvalidTypeError(cause), op, {})
-    if given.shape is not None and target.shape is not None:
-        pairs = zip(given.shape, target.shape, strict=False)
-        if given.ndim != target.ndim or any(a != b and FREE not in (a, b) for a, b in pairs):
-            raise explain(InvalidValueError(cause), op, {})
+    fixed = target.shape is not None and FREE not in target.shape
+    if fixed and not fits(target.shape or (), given.shape):
+        raise explain(InvalidValueError(cause), op, {})
     return given
 
 

@@ -2,7 +2,7 @@
 
 import os
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from opcompiler.ir import files
 from opcompiler.ir.dtypes import FREE, is_floating
 from opcompiler.ir.errors import InvalidValueError, suggestion
 from opcompiler.lowering import hlo
-from opcompiler.lowering.executable import Arguments, Executable, Position, Result
+from opcompiler.lowering.executable import START, Arguments, Executable
 from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan
 from opcompiler.scope import Scope
 from opcompiler.validation import check_type
@@ -101,12 +101,12 @@ class Compiled:
             exported = jax.export.export(jax.jit(program), platforms=platforms)(inputs)
         files.write_atomically(Path(path), exported.serialize())
 
-    def _make_plan(self, fed: Sequence[str], update_state: bool = True) -> Plan:
+    def _make_plan(self, fed: Collection[str], update_state: bool = True) -> Plan:
         block = self._program.global_block()
         detached = [name for name, variable in block.vars.items() if variable.stop_gradient]
         return make_plan(block, fed, self._fetches, update_state=update_state, detached=detached)
 
-    def _executable(self, fed: Sequence[str]) -> Executable:
+    def _executable(self, fed: Collection[str]) -> Executable:
         key = frozenset(fed)
         if key not in self._executables:
             self._executables[key] = Executable(self._make_plan(fed), self._tuned_for)
@@ -146,7 +146,7 @@ def _arguments(executable: Executable, state: Mapping[str, Any], feed: feeds.Fee
     stored = {name: feeds.as_declared(state[name], source) for name, source in plan.state.items()}
     constant = {name: stored[name] for name in executable.constant}
     carried = {name: stored.get(name, state[name]) for name in executable.carried}
-    return Arguments(Position(), feeds.gather(plan, feed) | constant, carried)
+    return START, feeds.gather(plan, feed) | constant, carried
 
 
 def _apply(
@@ -154,21 +154,15 @@ def _apply(
 ) -> tuple[list[jax.Array], State]:
     with jax.enable_x64(True):
         _, values, carried = _arguments(executable, state, feed)
-        *_, result = executable.stages(values, carried)
-        if isinstance(result.outcomes, jax.core.Tracer):
-            result = _poisoned(result, state)
-        elif error := result.failure():
+        fetches, effects = executable.run(values, carried, keep=lambda _: None)
+        if effects is None:
+            return fetches, dict(state)
+        if isinstance(effects.outcomes, jax.core.Tracer):  # Nothing can raise here.
+            ok = jnp.asarray(effects.outcomes)[:, 0].all()
+            fetches = [jnp.where(ok, x, jnp.nan) if is_floating(x.dtype) else x for x in fetches]
+            for name, new in effects.written.items():
+                if name in state and jnp.shape(state[name]) == new.shape:
+                    effects.written[name] = jnp.where(ok, new, state[name]).astype(new.dtype)
+        elif error := effects.failure():
             raise error
-    return result.fetches, {**state, **result.carried, **result.written}
-
-
-def _poisoned(result: Result, state: Mapping[str, Any]) -> Result:
-    """What stands in for raising, when the outcome of the checks is itself being traced."""
-    ok = jnp.asarray(result.outcomes)[:, 0].all()
-    result.fetches = [
-        jnp.where(ok, x, jnp.nan) if is_floating(x.dtype) else x for x in result.fetches
-    ]
-    for name, new in result.written.items():
-        if name in state and jnp.shape(state[name]) == new.shape:
-            result.written[name] = jnp.where(ok, new, state[name]).astype(new.dtype)
-    return result
+    return fetches, {**state, **effects.carried, **effects.written}

@@ -9,9 +9,8 @@ import numpy as np
 from opcompiler import feeds
 from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
-from opcompiler.lowering import registry
-from opcompiler.lowering.executable import Executable
-from opcompiler.lowering.plan import make_plan
+from opcompiler.lowering.executable import START, Executable, Result
+from opcompiler.lowering.plan import Plan, make_plan
 from opcompiler.scope import Scope
 
 
@@ -71,36 +70,45 @@ class Executor:
         Only the ops that those depend on are run. A run that raises leaves the scope as it was.
         """
         program = default_main_program() if program is None else program
-        feed = {} if feed is None else feed
-        executable = self._executable(program, feeds.fed_names(feed), names_of(fetch_list))
-        scope = program._scope(scope)
-        with jax.enable_x64(True):
-            values = feeds.gather(executable.plan, feed)
-            for name, value in values.items():
-                if type(value) is not np.ndarray:
-                    values[name] = jax.device_put(value, self._device)
-            scope._prepare(executable.plan, program.random_seed)
-            values |= scope._read(executable.constant, self._device)
-            carried = scope._surrender(executable.carried, self._device)
-            for result in executable.stages(values, carried):
-                scope._store(result.carried)
-        if error := result.failure():
-            raise error
-        scope._store(result.written)
-        return [np.array(x) for x in result.fetches] if return_numpy else result.fetches
-
-    def _executable(
-        self, program: Program, fed: tuple[str, ...], fetched: tuple[str, ...]
-    ) -> Executable:
         if not isinstance(program, Program):
             raise InvalidTypeError(f"expected a Program to run, got {type(program).__name__}")
-        block, cache = program.global_block(), program._compiled
-        version = (block.version, len(block.ops), registry.revision)
-        if cache.get("version") != version:
-            cache.clear()
-            cache["version"] = version
-        key = (frozenset(fed), fetched, self._device, self._tuned_for)
-        if key not in cache:
-            cache[key] = Executable(make_plan(block, fed, fetched), self._tuned_for, self._device)
-        executable: Executable = cache[key]
-        return executable
+        feed, cache = {} if feed is None else feed, program._cache()
+        request = names_of(fetch_list), self._device, self._tuned_for
+        signature = request, jax.config.jax_default_matmul_precision, feeds.signature(feed)
+        if compiled := cache.get(signature):
+            fetches, _ = compiled(feed, {})
+        else:
+            key = request, feeds.fed_names(feed)
+            if key not in cache:
+                plan = make_plan(program.global_block(), feed, request[0])
+                cache[key] = Executable(plan, self._tuned_for, self._device)
+            with jax.enable_x64(True):
+                fetches, effects = self._run(cache[key], program, feed, program._scope(scope))
+                if (
+                    effects is None
+                    and signature[-1]
+                    and _takes_feed_as_it_is(cache[key].plan, feed)
+                ):
+                    # On a small program, checking the feed and entering 64-bit mode take a fifth
+                    # of the time. This feed passed, so one like it goes straight to the same code.
+                    cache[signature] = cache[key].stage.lower(START, feed, {}).compile()
+        return list(map(np.array, fetches)) if return_numpy else fetches
+
+    def _run(
+        self, executable: Executable, program: Program, feed: feeds.Feed, scope: Scope
+    ) -> Result:
+        values = feeds.gather(executable.plan, feed, self._device)
+        scope._prepare(executable.plan, program.random_seed)
+        values |= scope._read(executable.constant, self._device)
+        carried = scope._surrender(executable.carried, self._device)
+        fetches, effects = executable.run(values, carried, scope._store)
+        if effects is not None:
+            if error := effects.failure():
+                raise error
+            scope._store(effects.written)
+        return fetches, effects
+
+
+def _takes_feed_as_it_is(plan: Plan, feed: feeds.Feed) -> bool:
+    narrow = all(x.dtype.isnative and x.dtype.itemsize < 8 for x in feed.values())
+    return narrow and not plan.state and feed.keys() == plan.feeds.keys()

@@ -13,13 +13,21 @@ from opcompiler.lowering.plan import Plan, Source
 Feed = Mapping[str, Any]
 
 
-def fed_names(feed: Feed) -> tuple[str, ...]:
-    if not isinstance(feed, dict | Mapping):
+def fed_names(feed: Feed) -> frozenset[str]:
+    if type(feed) is not dict and not isinstance(feed, Mapping):
         raise InvalidTypeError(f"feed is a dict from names to arrays, got {type(feed).__name__}")
-    return tuple(feed)
+    return frozenset(feed)
 
 
-def gather(plan: Plan, feed: Feed) -> dict[str, Any]:
+def signature(feed: Feed) -> tuple[Any, ...] | None:
+    """The names and types of a dict of NumPy arrays, or None for any other feed."""
+    if type(feed) is not dict:
+        return None
+    types = [(name, x.shape, x.dtype) for name, x in feed.items() if type(x) is np.ndarray]
+    return tuple(types) if len(types) == len(feed) else None
+
+
+def gather(plan: Plan, feed: Feed, device: Any = None) -> dict[str, Any]:
     """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled."""
     arrays = {}
     for name, source in plan.feeds.items():
@@ -28,6 +36,8 @@ def gather(plan: Plan, feed: Feed) -> dict[str, Any]:
         value, variable = feed[name], source.variable
         if type(value) is not np.ndarray or value.dtype is not variable.dtype:
             value = as_declared(value, source)
+            if device is not None and isinstance(value, jax.Array):
+                value = jax.device_put(value, device)
         if not fits(value.shape, variable.shape):
             raise _mismatch(InvalidValueError, format_type(value.dtype, value.shape), source)
         arrays[name] = value

@@ -116,13 +116,17 @@ Names: TypeAlias = Variable | str | Sequence[Variable | str]
 
 
 def names_of(variables: Names | None) -> tuple[str, ...]:
-    if variables is None:
-        return ()
-    members = variables if isinstance(variables, list | tuple | set) else [variables]
-    for member in members:
-        if not isinstance(member, Variable | str):
+    if not isinstance(variables, (list, tuple, set)):
+        return () if variables is None else names_of([variables])  # type: ignore[list-item]
+    names = []
+    for member in variables:
+        if isinstance(member, Variable):
+            names.append(member.name)
+        elif isinstance(member, str):
+            names.append(member)
+        else:
             raise InvalidTypeError(f"expected a Variable or its name, got {type(member).__name__}")
-    return tuple(member if isinstance(member, str) else member.name for member in members)
+    return tuple(names)
 
 
 class Block(ir.Block[Variable]):
@@ -263,13 +267,23 @@ class Program(ir.Program[Block]):
     def __init__(self) -> None:
         super().__init__()
         self._own_scope: Scope | None = None  # A loaded program keeps its weights with it.
-        self._compiled: dict[Any, Any] = {}
+        self._compiled: tuple[object, dict[Any, Any]] = None, {}
 
     def _new_block(self) -> Block:
         return Block(self)
 
+    def _cache(self) -> dict[Any, Any]:
+        """Room for compiled code, which is emptied when the program or an op changes."""
+        block = self.blocks[0]
+        version = block.version, len(block.ops), registry.revision
+        if self._compiled[0] != version:
+            self._compiled = version, {}
+        return self._compiled[1]
+
     def _scope(self, given: Scope | None) -> Scope:
-        return next(s for s in (given, self._own_scope, global_scope()) if s is not None)
+        if given is not None:
+            return given
+        return global_scope() if self._own_scope is None else self._own_scope
 
     def current_block(self) -> Block:
         return self.global_block()

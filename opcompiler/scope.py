@@ -30,7 +30,8 @@ class Scope(MutableMapping[str, jax.Array]):
 
     def __setitem__(self, name: str, value: ArrayLike) -> None:
         array = np.array(value)  # A copy, as the CPU back end may go on using its memory.
-        self._arrays[name] = self._placed(array.astype(as_dtype(array.dtype), copy=False))
+        dtype = np.uint32 if name == RANDOM_STATE else as_dtype(array.dtype)
+        self._arrays[name] = self._placed(array.astype(dtype, copy=False))
         self._lent.add(name)
 
     def __delitem__(self, name: str) -> None:

@@ -64,19 +64,13 @@ def _along(x: Array, axis: int) -> list[Size]:
     return [size if other == axis else 1 for other, size in enumerate(x.shape)]
 
 
-def adaptive(x: Array, axes: Sequence[int], bins: Sequence[int], *, use_maximum: bool) -> Array:
-    """Pools each axis into `bins` ranges, from floor(i * size / bins) to the next one's ceiling."""
-    if not use_maximum and all(count == 1 for count in bins):
+def adaptive_average(x: Array, axes: Sequence[int], bins: Sequence[int]) -> Array:
+    """Averages each axis over `bins` ranges: from floor(i * size / bins) to the next's ceiling."""
+    if all(count == 1 for count in bins):
         return x.mean(axes, keepdims=True)
-    # The last axis goes first, so that the first of tied maxima is the first in row order.
-    for axis, count in reversed(list(zip(axes, bins, strict=True))):
-        size, parts = x.shape[axis], []
-        for i in range(count):
-            start, stop = i * size // count, ((i + 1) * size + count - 1) // count
-            part = lax.slice_in_dim(x, start, stop, axis=axis)
-            if use_maximum:
-                parts.append(maximum(part, [axis], [stop - start], [1], [(0, 0)]))
-            else:
-                parts.append(part.mean(axis, keepdims=True))
-        x = jnp.concatenate(parts, axis)
+    for axis, count in zip(axes, bins, strict=True):
+        size = x.shape[axis]
+        bounds = [(i * size // count, ((i + 1) * size + count - 1) // count) for i in range(count)]
+        parts = [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in bounds]
+        x = jnp.concatenate([part.mean(axis, keepdims=True) for part in parts], axis)
     return x

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import jax.numpy as jnp
+from jax import core, lax
 
 from opcompiler.lowering.checks import (
     Size,
@@ -145,18 +146,26 @@ def pool2d(
     ceil_mode: bool = False,
     data_format: Layout = "NCHW",
 ) -> Array:
-    """Max or average pooling. With `adaptive`, `ksize` is the output size.
+    """Max or average pooling. An average leaves the padding out, unless `exclusive` is false.
 
-    An average leaves the padding out, unless `exclusive` is false.
+    With `adaptive`, `ksize` is the output size. As in Paddle 2.6, only an average then adapts its
+    ranges: a maximum still slides a window of `ksize`.
     """
     _, sizes = _image(x, data_format, "X")
     axes = spatial_axes(data_format)
-    if global_pooling or adaptive:
-        bins = (1, 1) if global_pooling else pair(ksize, "ksize")
-        return pooling.adaptive(x, axes, bins, use_maximum=pooling_type == "max")
+    if pooling_type == "avg" and (global_pooling or adaptive):
+        return pooling.adaptive_average(x, axes, (1, 1) if global_pooling else pair(ksize, "ksize"))
+    if global_pooling:
+        return pooling.maximum(x, axes, sizes, (1, 1), [(0, 0), (0, 0)])
     window, strides = pair(ksize, "ksize"), pair(strides, "strides")
-    padding = spatial_padding(padding_algorithm, paddings, sizes, window, strides)
-    padding = _covering(padding, sizes, window, strides, ceil_mode)
+    if adaptive:
+        spans = [extent(k, stride) + k - 1 for k, stride in zip(window, strides, strict=True)]
+        for axis, span in zip(axes, spans, strict=True):
+            x = lax.slice_in_dim(x, 0, core.min_dim(span, x.shape[axis]), axis=axis)
+        padding: Padding = [(0, span - x.shape[a]) for a, span in zip(axes, spans, strict=True)]
+    else:
+        padding = spatial_padding(padding_algorithm, paddings, sizes, window, strides)
+        padding = _covering(padding, sizes, window, strides, ceil_mode)
     if pooling_type == "max":
         result = pooling.maximum(x, axes, window, strides, padding)
         return jnp.where(result == -jnp.inf, jnp.finfo(x.dtype).min, result)

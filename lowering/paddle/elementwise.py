@@ -7,7 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.ir.dtypes import DType, is_floating
-from opcompiler.lowering.checks import require, require_same_dtype, require_shape, scalar
+from opcompiler.lowering.checks import (
+    require,
+    require_same_dtype,
+    require_shape,
+    require_size,
+    scalar,
+)
 from opcompiler.lowering.context import check
 from opcompiler.lowering.paddle.conventions import broadcast_together, constant
 from opcompiler.lowering.registry import Array, Number, register_op
@@ -21,12 +27,15 @@ def _aligned(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
     rank, difference = max(x.ndim, y.ndim), abs(x.ndim - y.ndim)
     start = axis if axis >= 0 else difference + axis + 1
 
+    fits = not difference or (start >= 0 and axis < rank)
+    require(fits, f"axis {axis} is out of range for ranks {x.ndim} and {y.ndim}")
+
     def place(operand: Array) -> Array:
         if operand.ndim in (0, rank):
             return operand
         shape = (1,) * start + operand.shape + (1,) * (difference - start)
-        fits = 0 <= start < rank and all(size == 1 for size in shape[rank:])
-        require(fits, f"rank {operand.ndim} does not fit in rank {rank} from axis {axis}")
+        for size in shape[rank:]:
+            require_size(size, 1, f"placed from axis {axis}, a size past the last axis")
         return operand.reshape(shape[:rank])
 
     x, y = place(x), place(y)
@@ -34,18 +43,25 @@ def _aligned(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
     return x, y
 
 
-def _binary(op_type: str) -> Callable[[Binary], Binary]:
+def _binary(op_type: str, *, has_axis: bool = True) -> Callable[[Binary], Binary]:
     """Registers a function of two operands that are already aligned."""
 
     def register(function: Binary) -> Binary:
-        def lowering(x: Array, y: Array, *, axis: int = -1) -> Array:
+        def from_axis(x: Array, y: Array, *, axis: int = -1) -> Array:
             return function(*_aligned(x, y, axis))
 
+        def from_the_end(x: Array, y: Array) -> Array:
+            return from_axis(x, y)
+
+        lowering, ignores = (from_axis, []) if has_axis else (from_the_end, ["axis"])
         lowering.__doc__ = function.__doc__
-        register_op(op_type, inputs=["X", "Y"], outputs=["Out"])(lowering)
+        register_op(op_type, inputs=["X", "Y"], outputs=["Out"], ignores=ignores)(lowering)
         return function
 
     return register
+
+
+_comparison = functools.partial(_binary, has_axis=False)
 
 
 def _divisor(y: Array) -> Array:
@@ -56,7 +72,7 @@ def _divisor(y: Array) -> Array:
 
 @_binary("elementwise_add")
 def add(x: Array, y: Array) -> Array:
-    """X + Y. In all binary ops, `axis` is where the smaller operand's axes start in the larger."""
+    """X + Y. In elementwise ops, `axis` is where the smaller operand's axes start in the larger."""
     return x + y
 
 
@@ -110,37 +126,37 @@ def minimum(x: Array, y: Array) -> Array:
     return jnp.where((x < y) | (x != x), x, y)
 
 
-@_binary("less_than")
+@_comparison("less_than")
 def less_than(x: Array, y: Array) -> Array:
     """X < Y."""
     return x < y
 
 
-@_binary("less_equal")
+@_comparison("less_equal")
 def less_equal(x: Array, y: Array) -> Array:
     """X <= Y."""
     return x <= y
 
 
-@_binary("greater_than")
+@_comparison("greater_than")
 def greater_than(x: Array, y: Array) -> Array:
     """X > Y."""
     return x > y
 
 
-@_binary("greater_equal")
+@_comparison("greater_equal")
 def greater_equal(x: Array, y: Array) -> Array:
     """X >= Y."""
     return x >= y
 
 
-@_binary("equal")
+@_comparison("equal")
 def equal(x: Array, y: Array) -> Array:
     """X == Y. Floats less than 1e-8 apart are equal."""
     return (x == y) | (jnp.abs(x - y) < 1e-8) if is_floating(x.dtype) else x == y
 
 
-@_binary("not_equal")
+@_comparison("not_equal")
 def not_equal(x: Array, y: Array) -> Array:
     """The opposite of `equal`."""
     return ~equal(x, y)

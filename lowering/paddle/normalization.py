@@ -78,7 +78,7 @@ def layer_norm(
     epsilon: float = 1e-5,
     begin_norm_axis: int = 1,
 ) -> tuple[Array, Array, Array]:
-    """Standardises over the axes from `begin_norm_axis` on. The other tensors are flat."""
+    """Standardises over the axes from `begin_norm_axis` on. Scale and Bias are flat."""
     inside = 0 <= begin_norm_axis < x.ndim
     require(inside, f"begin_norm_axis {begin_norm_axis} is out of range for rank {x.ndim}")
     shape = x.shape[begin_norm_axis:]
@@ -89,8 +89,8 @@ def layer_norm(
         require_shape(vector, [math.prod(shape)], name)
         return vector.reshape(shape)
 
-    mean, variance = moments(x, range(begin_norm_axis, x.ndim))
-    y = normalize(
-        x, mean, variance, _epsilon(epsilon), shaped(scale, "Scale"), shaped(bias, "Bias")
-    )
-    return y, mean.ravel(), variance.ravel()
+    axes = tuple(range(begin_norm_axis, x.ndim))
+    mean, variance = moments(x, axes)
+    scale, bias = shaped(scale, "Scale"), shaped(bias, "Bias")
+    y = normalize(x, mean, variance, _epsilon(epsilon), scale, bias)
+    return y, mean.squeeze(axes), variance.squeeze(axes)

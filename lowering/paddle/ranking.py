@@ -20,7 +20,10 @@ from opcompiler.lowering.registry import Array, Float, Index, Number, register_o
 
 @register_op("top_k", inputs=["X", "K"], outputs=["Out", "Indices"])
 def top_k(x: Number, k_tensor: Index | None = None, *, k: int = 1) -> tuple[Array, Array]:
-    """The k largest values along the last axis, largest first, and their int64 positions."""
+    """The k largest values along the last axis, largest first, and their int64 positions.
+
+    Of equal values the first comes first. Paddle leaves that order to its sort.
+    """
     require(x.ndim > 0, "X has rank 0, expected at least 1")
     count, size = integers([k], k_tensor)[0], x.shape[-1]
     require(at_least(count, 1) and at_least(size, count), f"k is {count}, expected 1 to {size}")

@@ -46,27 +46,40 @@ def _ranges(
     return tuple(ranges)
 
 
-def _decreased(shape: Sequence[Size], axes: Ints) -> list[Size]:
-    """`shape` without `axes`, each of which was sliced to one element."""
-    dropped = {normalize_axis(axis, len(shape)) for axis in axes}
+def _in_order(x: Array, ranges: tuple[slice, ...]) -> tuple[slice, ...]:
+    """Applies the rules in which `slice` and `set_value` differ from Python.
+
+    A range may not end before it starts. Going backward, an end of -1 is before the first element.
+    """
+    checked = []
+    for axis, (part, size) in enumerate(zip(ranges, x.shape, strict=True)):
+        start, end, step = part.start, part.stop, part.step or 1
+        if step < 0 and end == -1:
+            part = slice(start, None, step)
+        if not any(map(is_free, (size, start, end))):
+            if step < 0 and start < -size:
+                part = slice(0, part.stop, step)
+            first, last, _ = part.indices(size)
+            in_order = first <= last if step > 0 else first >= max(last, end)
+            require(in_order, f"along axis {axis}, the range {start}:{end} runs against its step")
+        checked.append(part)
+    return tuple(checked)
+
+
+def _dropped_axes(shape: Sequence[Size], decrease_axes: Ints) -> set[int]:
+    """The axes to drop, each of which must have been sliced to one element."""
+    dropped = {normalize_axis(axis, len(shape)) for axis in decrease_axes}
     for axis in dropped:
         ok = is_free(shape[axis]) or shape[axis] == 1
         require(ok, f"axis {axis} is dropped, but its range holds {shape[axis]} elements, not 1")
-    return [size for axis, size in enumerate(shape) if axis not in dropped]
+    return dropped
 
 
-def _read(x: Array, ranges: tuple[slice, ...], decrease_axes: Ints) -> Array:
-    single = list(ranges)
-    for axis in (normalize_axis(axis, x.ndim) for axis in decrease_axes):
-        start, end = ranges[axis].start, ranges[axis].stop
-        if (start, end) == (-1, 0):  # How x[-1] is saved.
-            single[axis] = slice(-1, None)
-    part = x[tuple(single)]
-    shape = _decreased(part.shape, decrease_axes)
-    if any(is_free(part.shape[axis]) for axis in decrease_axes):
-        dropped = {axis % x.ndim for axis in decrease_axes}
-        return part[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
-    return part.reshape(shape)
+def _decreased(x: Array, decrease_axes: Ints) -> Array:
+    dropped = tuple(_dropped_axes(x.shape, decrease_axes))
+    if any(is_free(x.shape[axis]) for axis in dropped):  # It is 1, but JAX cannot prove that.
+        return x.sum(dropped).astype(x.dtype)
+    return x.squeeze(dropped)
 
 
 @register_op(
@@ -87,10 +100,11 @@ def slice_ranges(
     ends: Ints = (),
     decrease_axis: Ints = (),
 ) -> Array:
-    """A range along each of `axes`, as in Python. Those in `decrease_axis` are dropped."""
+    """A range along each of `axes`, clamped to its size. Those in `decrease_axis` are dropped."""
     first = integers(starts, starts_tensor, starts_tensors)
     last = integers(ends, ends_tensor, ends_tensors)
-    return _read(x, _ranges(x, axes, first, last, [1] * len(axes)), decrease_axis)
+    ranges = _in_order(x, _ranges(x, axes, first, last, [1] * len(axes)))
+    return _decreased(x[ranges], decrease_axis)
 
 
 @register_op(
@@ -122,11 +136,11 @@ def strided_slice(
     strides: Ints = (),
     decrease_axis: Ints = (),
 ) -> Array:
-    """`slice` with a step along each axis, which may be negative."""
+    """A range with a step along each of `axes`, as in Python."""
     first = integers(starts, starts_tensor, starts_tensors)
     last = integers(ends, ends_tensor, ends_tensors)
     steps = integers(strides, strides_tensor, strides_tensors)
-    return _read(x, _ranges(x, axes, first, last, steps), decrease_axis)
+    return _decreased(x[_ranges(x, axes, first, last, steps)], decrease_axis)
 
 
 @register_op("slice_select_p", inputs=["X"], outputs=["Y"])
@@ -172,10 +186,8 @@ def set_value(
     strides = integers(steps, None, steps_tensors)
     if types_only() and any(map(is_free, (*x.shape, *value.shape, *first, *last, *strides))):
         return x
-    ranges = _ranges(x, axes, first, last, strides)
+    ranges = _in_order(x, _ranges(x, axes, first, last, strides))
     target = x[ranges].shape
-    if 0 in target:
-        return x
     seen = _as_indexed(target, decrease_axes, none_axes)
     extra = max(value.ndim - len(seen), 0)
     for axis in range(-value.ndim, 0):
@@ -188,8 +200,7 @@ def set_value(
 
 def _as_indexed(shape: Sequence[Size], decrease_axes: Ints, none_axes: Ints) -> list[Size]:
     """The shape that indexing gives. `none_axes` count positions before any axis is dropped."""
-    _decreased(shape, decrease_axes)
-    dropped = {axis % len(shape) for axis in decrease_axes}
+    dropped = _dropped_axes(shape, decrease_axes)
     sizes = [None if axis in dropped else size for axis, size in enumerate(shape)]
     for axis in sorted(none_axes):
         sizes.insert(axis, 1)

@@ -55,8 +55,9 @@ def _program(desc: Any, file_name: str) -> tuple[Program, list[str], list[str]]:
 
     program = Program()
     block = program.global_block()
+    used = {name for op in ops for name in op.input_arg_names + op.output_arg_names}
     for variable in desc.blocks[0].vars:
-        if variable.type.kind not in _PLUMBING:
+        if variable.type.kind not in _PLUMBING and (variable.persistable or variable.name in used):
             _declare(block, variable)
     for op in body:
         block.append(op)

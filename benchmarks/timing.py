@@ -1,0 +1,15 @@
+"""The one stopwatch that every side of a benchmark uses."""
+
+import statistics
+import time
+
+
+def median_seconds(run, seconds):
+    """Calls `run` once to warm up, then for about `seconds` and at least three times."""
+    run()
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

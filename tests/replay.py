@@ -1,0 +1,115 @@
+"""Replays conformance cases in real Paddle 2.6, to check them or to record what it gives.
+
+    PYTHON_WITH_PADDLE tests/replay.py tests/cases/paddle.jsonl --only scatter
+    PYTHON_WITH_PADDLE tests/replay.py tests/cases/recorded.jsonl --record
+
+To add a case, append a line with its id, feeds and ops, and record it. A case without "expect" gets
+the first output of its last op, and one with "grad": {"expect": {"x": null}} gets that gradient.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import paddle
+from case_format import array, compare, first_output, read_cases, tensor
+
+
+def build(case):
+    block = paddle.static.default_main_program().global_block()
+    wanted = case.get("grad", {}).get("expect", {})
+    for name, feed in case["feeds"].items():
+        paddle.static.data(name, feed["shape"], feed["dtype"]).stop_gradient = name not in wanted
+    for op in case["ops"]:
+        for name in (name for names in op["outputs"].values() for name in names):
+            if not block.has_var(name):
+                block.create_var(name=name)
+        inputs, outputs = (
+            {slot: [block.var(name) for name in names] for slot, names in op[side].items()}
+            for side in ("inputs", "outputs")
+        )
+        block.append_op(type=op["type"], inputs=inputs, outputs=outputs, attrs=dict(op["attrs"]))
+    return block
+
+
+def run(case, names, cotangent=None):
+    """The values of `names`, or with a cotangent the gradients with respect to them."""
+    feed = {name: array(value) for name, value in case["feeds"].items()}
+    main = paddle.static.Program()
+    with paddle.static.program_guard(main), paddle.static.scope_guard(paddle.static.Scope()):
+        block = build(case)
+        fetches = [block.var(name) for name in names]
+        if cotangent is not None:
+            feed["cotangent"] = cotangent
+            target = block.var(case["grad"]["of"])
+            seed = paddle.static.data("cotangent", target.shape, cotangent.dtype)
+            seed.desc.set_need_check_feed(False)  # Paddle's inferred shape is not always right.
+            fetches = paddle.static.gradients([target], fetches, [seed])
+        present = [fetch for fetch in fetches if fetch is not None]
+        results = iter(paddle.static.Executor().run(main, feed=feed, fetch_list=present))
+    return {
+        name: np.zeros_like(feed[name]) if fetch is None else np.array(next(results))
+        for name, fetch in zip(names, fetches, strict=True)
+    }
+
+
+def record(case):
+    """The case, with Paddle's results or its refusal."""
+    case = {key: value for key, value in case.items() if key != "error"}
+    case["source"] = f"paddle {paddle.__version__}"
+    try:
+        values = run(case, list(case.get("expect") or [first_output(case)]))
+    except Exception:
+        return {k: v for k, v in case.items() if k not in ("expect", "grad")} | {"error": True}
+    case["expect"] = {name: tensor(value) for name, value in values.items()}
+    if "grad" in case:
+        grad = case["grad"] = {"of": first_output(case), **case["grad"]}
+        if "cotangent" not in grad:
+            target = values[grad["of"]]
+            noise = np.random.default_rng(0).uniform(-2, 2, target.shape).round(2)
+            grad["cotangent"] = tensor(np.asarray(noise, target.dtype))
+        gradients = run(case, list(grad["expect"]), array(grad["cotangent"]))
+        grad["expect"] = {name: tensor(value) for name, value in gradients.items()}
+    return {"rtol": 1e-4, "atol": 1e-5, **case}
+
+
+def check(case):
+    again = record(case)
+    assert again.get("error") == case.get("error"), "one refuses and the other does not"
+    for old, new in ((case, again), (case.get("grad", {}), again.get("grad", {}))):
+        for name, value in old.get("expect", {}).items():
+            compare(name, array(new["expect"][name]), array(value), case)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--only", default="", help="the cases whose id contains this")
+    parser.add_argument("--record", action="store_true", help="rewrite them with Paddle's results")
+    args = parser.parse_args()
+    paddle.enable_static()
+    cases, checked, failed = read_cases(args.file), 0, 0
+    for index, case in enumerate(cases):
+        # Paddle cannot run its primitive ops, nor on a CPU those whose cases come from NumPy.
+        runnable = case.get("source", "paddle").startswith("paddle")
+        if args.only not in case["id"] or not runnable or case["ops"][0]["type"].endswith("_p"):
+            continue
+        checked += 1
+        if args.record:
+            cases[index] = record(case)
+            continue
+        try:
+            check(case)
+        except Exception as error:
+            failed += 1
+            print(f"FAIL {case['id']}: {' '.join(str(error).split())[:200]}")
+    if args.record:
+        args.file.write_text("".join(json.dumps(case) + "\n" for case in cases))
+    print(f"{checked - failed} of {checked} cases {'recorded' if args.record else 'agree'}")
+    return bool(failed or not checked)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
