@@ -1,4 +1,4 @@
-"""Paddle's side of `cpu.py`. It runs in Paddle's own Python, and answers a line of JSON per line."""
+"""Paddle's side of `cpu.py`. It runs in Paddle's own Python, and speaks lines of JSON."""
 
 import json
 import sys

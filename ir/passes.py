@@ -56,11 +56,15 @@ def sinks(ops: Iterable[Operator]) -> list[str]:
 
 
 def prune(program: P, names: Collection[str]) -> P:
-    """A copy with only the ops and variables that `names` depend on."""
+    """A copy with only the ops and variables that `names` depend on.
+
+    Every input stays declared, so that the copy takes the same feed.
+    """
     block = program.global_block()
     ops = upstream(block.ops, names)
     used = set(names).union(*(op.input_arg_names + op.output_arg_names for op in ops))
-    return program.with_ops(ops, dropped=block.vars.keys() - used)
+    dropped = [n for n, variable in block.vars.items() if n not in used and not variable.is_data]
+    return program.with_ops(ops, dropped)
 
 
 def without_training(program: P) -> P:

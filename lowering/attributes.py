@@ -12,7 +12,7 @@ from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 
 NO_EFFECT = frozenset(
     """
-    op_callstack op_device op_namescope op_role op_role_var is_test force_cpu place_type
+    op_callstack op_device op_namescope op_role op_role_var struct_name is_test force_cpu place_type
     use_cudnn use_mkldnn use_onednn mkldnn_data_type use_quantizer force_fp32_output use_addto
     exhaustive_search workspace_size_MB with_quant_attr out_threshold
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y

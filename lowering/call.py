@@ -99,7 +99,7 @@ def _outputs(op: Operator, definition: registry.OpDef, result: Any) -> dict[str,
     results = [result] if len(slots) == 1 else result
     if not isinstance(results, list | tuple) or len(results) != len(slots):
         raise InvalidValueError(f"its function must return a result for each of {list(slots)}")
-    outputs = {}
+    outputs: dict[str, jax.Array] = {}
     for slot, value in zip(slots, results, strict=True):
         if names := op.outputs.get(slot):
             arrays = value if isinstance(value, list | tuple) else [value]

@@ -75,8 +75,8 @@ def scalar(x: jax.Array, name: str) -> jax.Array:
     return x.reshape(())
 
 
-def check_indices(indices: jax.Array, bound: Size, name: str) -> None:
-    """Makes the run raise unless every index is in [0, bound)."""
+def checked_indices(indices: jax.Array, bound: Size, name: str) -> jax.Array:
+    """The indices, as int32 if they fit. The run raises unless each is in [0, bound)."""
     if indices.size != 0:
         lowest, highest = indices.min(), indices.max()
         check(
@@ -85,3 +85,4 @@ def check_indices(indices: jax.Array, bound: Size, name: str) -> None:
             jnp.where(lowest < 0, lowest, highest),
             OutOfRangeError,
         )
+    return indices if is_free(bound) or bound >= 2**31 else indices.astype(jnp.int32)

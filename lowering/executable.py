@@ -112,7 +112,7 @@ class Executable:
         self.constant = [name for name in plan.state if name not in plan.updates]
         placement: dict[str, Any] = {}
         if device is not None:
-            sharding = jax.sharding.SingleDeviceSharding(device)
+            sharding = jax.sharding.make_single_device_sharding(device)
             placement = {"donate_argnums": 2, "out_shardings": sharding}
 
         def program(position: Position, values: Values, carried: Values) -> Result:

@@ -18,7 +18,7 @@ from opcompiler.lowering.checks import is_free
 from opcompiler.lowering.context import HostArray, Wait
 
 _LARGEST = 1024  # Elements. Anything larger is data, not arithmetic on shapes.
-_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
+_ARITHMETIC = {"add", "sub", "mul", "neg"}
 _MOVEMENTS = {"broadcast_in_dim", "concatenate", "reshape", "rev", "slice", "squeeze", "stack"}
 
 
@@ -97,7 +97,7 @@ def _apply(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
     operands = [np.asarray(x).astype(object) for x in operands]
     if name in _ARITHMETIC:
-        return [np.array(_ARITHMETIC[name](*operands), object)]
+        return [np.array(getattr(operator, name)(*operands), object)]
     if name == "convert_element_type" and types[0].dtype.kind == "i":
         return list(operands)
     if name in _MOVEMENTS:  # Move the elements' positions, then look the elements up.

@@ -123,6 +123,8 @@ class _Prober:
     def trace(self, sizes: Mapping[tuple[str, int], Size], guess: Callable[[], Size]) -> list[Any]:
         def read(x: jax.Array) -> HostArray:
             self.guessed_values = True
+            if is_free(x.size) or x.size >= min(_SAMPLE_SIZES):  # Even the rank may hang on it.
+                raise UndecidedError("the length of a list of sizes is not known")
             return np.array([guess() for _ in range(x.size)], object).reshape(x.shape)
 
         def lower(values: dict[str, jax.Array], floats: dict[str, float]) -> list[jax.Array]:
@@ -158,6 +160,8 @@ def _merge(*traces: list[Any]) -> tuple[Type, ...]:
     def size(*sizes: Size) -> int:
         return FREE if is_free(sizes[0]) or len(set(sizes)) > 1 else int(sizes[0])
 
+    if len({tuple(output.ndim for output in trace) for trace in traces}) > 1:
+        return ()
     return tuple(
         Type(outputs[0].dtype, tuple(map(size, *(output.shape for output in outputs))))
         for outputs in zip(*traces, strict=True)

@@ -178,7 +178,7 @@ class Interpreter:
                 grad: grads[name] if name in grads else jnp.zeros_like(self.values[name])
                 for grad, name in zip(op.outputs["Grads"], inputs, strict=True)
             }
-        return progress.values | self._nudged(outputs)
+        return {**progress.values, **self._nudged(outputs)}
 
     def _cotangents(self, op: Operator, results: Values) -> Values:
         """Sums the cotangents given for each target. One that is not given is all ones."""

@@ -67,12 +67,24 @@ def schedule(ops: Sequence[Operator], stopped: Mapping[Operator, Collection[str]
 def _backward(
     op: Operator, region: Sequence[Operator], forward: Sequence[Step], stopped: Collection[str]
 ) -> Backward:
+    nested = {step.op: step for step in forward if isinstance(step, Backward)}
+
+    def with_all_reads(member: Operator) -> Operator:
+        """A nested gradient also reads whatever the ops that it differentiates read."""
+        ops = nested[member].active if member in nested else ()
+        reads = [name for other in [member, *ops] for name in other.input_arg_names]
+        return dataclasses.replace(member, inputs={"": tuple(reads)})
+
     inputs = op.inputs["Inputs"]
+    originals = {with_all_reads(member): member for member in region}
     wanted = {name for name in op.inputs["Targets"] if name not in stopped}
+    differentiated: set[Operator] = set()
     active = set()
-    for candidate in reversed(downstream(region, inputs, barriers=stopped)):
-        if not wanted.isdisjoint(candidate.output_arg_names):
-            wanted.update(name for name in candidate.input_arg_names if name not in stopped)
-            active.add(candidate)
+    for member in reversed(downstream(list(originals), inputs, barriers=stopped)):
+        original = originals[member]
+        if original in differentiated or not wanted.isdisjoint(member.output_arg_names):
+            wanted.update(name for name in member.input_arg_names if name not in stopped)
+            active.add(original)
+            differentiated.update(nested[original].active if original in nested else ())
     varying = set(inputs).union(*(member.output_arg_names for member in active))
     return Backward(op, forward, varying, stopped, active)

@@ -55,9 +55,8 @@ def binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any]
             return NotImplemented  # type: ignore[no-any-return]
         dtype = _common_dtype(op_type, x, other)
         x = x if dtype is None or x.dtype == dtype else cast(x, dtype)
-        if isinstance(other, int | float):
-            if attrs := _as_scale(op_type, dtype, other, reflected):
-                return x.block.emit("scale", {"X": x}, attrs)
+        if attrs := _as_scale(op_type, dtype, other, reflected):
+            return x.block.emit("scale", {"X": x}, attrs)
         y = _operand(x.block, other, dtype)
         inputs = {"X": y, "Y": x} if reflected else {"X": x, "Y": y}
         result = np.dtype("bool") if op_type in _COMPARISONS else dtype
@@ -86,20 +85,18 @@ def _common_dtype(op_type: str, x: Variable, other: Any) -> DType | None:
 
 
 def _as_scale(
-    op_type: str, dtype: DType | None, number: float, reflected: bool
+    op_type: str, dtype: DType | None, number: Any, reflected: bool
 ) -> dict[str, float] | None:
     """One `scale` op does the job, unless its float32 attributes would lose precision."""
-    if dtype is not None and (dtype == "bool" or "str_value" in fill_attrs(number, dtype)):
+    if not isinstance(number, int | float):
         return None
-    return (
-        {
-            "elementwise_add": {"bias": number},
-            "elementwise_sub": {"scale": -1, "bias": number} if reflected else {"bias": -number},
-            "elementwise_mul": {"scale": number},
-        }.get(op_type)
-        if dtype != "uint8"
-        else None
-    )
+    if dtype is not None and (dtype.kind in "bu" or "str_value" in fill_attrs(number, dtype)):
+        return None
+    return {
+        "elementwise_add": {"bias": number},
+        "elementwise_sub": {"scale": -1, "bias": number} if reflected else {"bias": -number},
+        "elementwise_mul": {"scale": number},
+    }.get(op_type)
 
 
 def _operand(block: Block, other: Any, dtype: DType | None) -> Variable:
@@ -127,7 +124,9 @@ def getitem(x: Variable, index: Any) -> Variable:
         items[at : at + 1] = [slice(None)] * (len(x.shape) - used)
 
     attrs: dict[str, list[int]] = {k: [] for k in ("axes", "starts", "ends", "strides")}
-    dropped, added, axis = [], [], 0
+    dropped: list[int] = []
+    added: list[int] = []
+    axis = 0
     for item in items:
         if item is None:
             added.append(axis - len(dropped) + len(added))

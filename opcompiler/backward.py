@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from opcompiler import unique_name
 from opcompiler.framework import Block, Names, Variable, names_of, new_operator
@@ -76,7 +77,7 @@ def _may_be_floating(variable: Variable) -> bool:
     return variable.dtype is None or is_floating(variable.dtype)
 
 
-def _variables(given: Variable | Sequence[Variable], name: str) -> list[Variable]:
+def _variables(given: Any, name: str) -> list[Variable]:
     variables = list(given) if isinstance(given, list | tuple) else [given]
     for variable in variables:
         check_type(variable, name, Variable, GRADIENTS)

@@ -145,7 +145,8 @@ def ops(name: Annotated[str | None, typer.Argument(help="An op to describe.")] =
 
 
 def _feed(model: Model, feeds: list[str] | None, shapes: list[str] | None) -> dict[str, Any]:
-    block, arrays = model.program.global_block(), {}
+    block = model.program.global_block()
+    arrays: dict[str, Any] = {}
     for spec in feeds or ():
         name, _, path = ("", "", spec) if Path(spec).is_file() else spec.rpartition("=")
         arrays |= _read_arrays(Path(path), [name] if name else model.feed_names)

@@ -25,6 +25,9 @@ from opcompiler.origin import user_line
 from opcompiler.scope import Scope, global_scope
 
 
+_NARROW_FLOATS = set(map(as_dtype, ["bfloat16", "float16", "float32"]))
+
+
 class VarDesc:
     """Holds `VarType`, under the name that Paddle gives it."""
 
@@ -193,7 +196,15 @@ class Block(ir.Block[Variable]):
             op = dataclasses.replace(op, attrs=_attributes(attrs or {}))
         except Error as error:
             raise explain(error, op, self.vars) from None
-        return self._add(op)
+        declared = {name: self._type(name).dtype for name in op.output_arg_names}
+        narrow = not any(self._type(name).dtype == "float64" for name in op.input_arg_names)
+        op = self._add(op)
+        # With 64-bit types on, np.sqrt(2) or jnp.zeros(3) in a user's op makes its result float64.
+        if narrow and not any("dtype" in name for name in registry.definition(op).attrs):
+            for name, dtype in declared.items():
+                if self._type(name).dtype == "float64" and dtype in _NARROW_FLOATS:
+                    self.append_op("cast", {"X": name}, {"Out": name}, {"out_dtype": dtype})
+        return op
 
     def _add(self, op: ir.Operator) -> ir.Operator:
         inferred = infer(op, {name: self._type(name) for name in op.input_arg_names})

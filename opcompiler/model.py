@@ -29,7 +29,8 @@ class Model:
         self.program = contents.program
         self.feed_names, self.fetch_names = contents.feed_names, contents.fetch_names
         self.scope = self.program._own_scope = Scope()
-        self.scope.update(contents.state)
+        for name, value in contents.state.items():
+            self.scope[name] = value
         self._executor = Executor()
 
     def run(self, feed: Feed, fetch_list: Names | None = None) -> list[Any]:
@@ -103,7 +104,7 @@ def _check_state(contents: Archive[Program], advice: str = "") -> None:
     written = {name for op in block.ops for name in op.output_arg_names}
     for name, value in contents.state.items():
         if name == RANDOM_STATE:
-            if (value.dtype, value.shape) != (np.uint32, (2,)):
+            if value.dtype != "uint32" or value.shape != (2,):
                 raise InvalidValueError(f"{name} is not a random state")
         elif name not in written and not block.var(name).admits(value):
             raise InvalidValueError(

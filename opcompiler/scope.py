@@ -132,6 +132,6 @@ def seed(value: int) -> None:
     _seed = value
 
 
-def _random_state(seed: int | None) -> NDArray[np.uint32]:
+def _random_state(seed: int | None) -> NDArray[Any]:
     entropy = secrets.randbits(64) if seed is None else seed % 2**64
     return np.random.SeedSequence(entropy).generate_state(2)

@@ -29,12 +29,17 @@ def check_variable_and_dtype(
     op_name: str,
     extra_message: str = "",
 ) -> None:
-    """Raises unless `input` is a Variable with one of the dtypes, or with none yet."""
+    """Raises unless `input` is a Variable with one of the dtypes, or with none yet.
+
+    As in Paddle, eager mode leaves the dtype to the op.
+    """
     check_type(input, input_name, Variable, op_name, extra_message)
+    if not isinstance(input, Variable) or input.dtype is None or input._value is not None:
+        return
     given = [expected_dtype] if isinstance(expected_dtype, str) else expected_dtype
     # Paddle's lists name dtypes that no program here holds, such as complex64.
     names = dict.fromkeys(t if isinstance(t, str) else as_dtype(t).name for t in given)
-    if isinstance(input, Variable) and input.dtype is not None and input.dtype.name not in names:
+    if input.dtype.name not in names:
         _refuse(op_name, f"{input_name} = {input!r}", " or ".join(names), extra_message)
 
 

@@ -3,7 +3,7 @@
 Filters are [out, in / groups, height, width] throughout.
 """
 
-import itertools
+import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -12,9 +12,7 @@ from jax import Array, lax
 from opcompiler.lowering.context import tuned_for
 from opcompiler.lowering.maths.windows import Padding, extent, positions
 
-_MOST_TAPS = (
-    49  # Beyond 7x7, unrolling a depthwise filter costs more compile time than it is worth.
-)
+_MOST_TAPS = 49  # The code for a depthwise filter grows with its area, so stop at 7x7.
 
 
 def convolve(
@@ -38,7 +36,8 @@ def convolve(
     x = x if channels_last else x.transpose(0, 2, 3, 1)
     filters = filters.transpose(2, 3, 1, 0)
     height, width, inputs_per_group, _ = filters.shape
-    if groups > 1 and inputs_per_group == 1 and height * width <= _MOST_TAPS:
+    # Adding up the taps one by one would lose bits in half precision.
+    if groups > 1 and inputs_per_group == 1 and height * width <= _MOST_TAPS and x.itemsize >= 4:
         y = _depthwise(x, filters, strides, padding, dilations)
     else:
         layouts = ("NHWC", "HWIO", "NHWC")
@@ -55,15 +54,20 @@ def _depthwise(
     rows, columns = map(positions, x.shape[1:3], windows, strides, padding)
     if outputs != x.shape[3]:
         x = jnp.repeat(x, outputs // x.shape[3], axis=3)
+    # Without the barrier, XLA computes whatever made `x` again for every tap.
     x = lax.optimization_barrier(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
-    total = None
-    for i, j in itertools.product(range(height), range(width)):
+
+    def tap(i: int, j: int) -> Array:
         top, left = i * dilations[0], j * dilations[1]
-        bottom, right = top + extent(rows, strides[0]), left + extent(columns, strides[1])
-        tap = lax.slice(x, (0, top, left, 0), (len(x), bottom, right, outputs), (1, *strides, 1))
-        term = tap * filters[i, j, 0]
-        total = term if total is None else total + term
-    return total
+        end = (
+            x.shape[0],
+            top + extent(rows, strides[0]),
+            left + extent(columns, strides[1]),
+            outputs,
+        )
+        return lax.slice(x, (0, top, left, 0), end, (1, *strides, 1)) * filters[i, j, 0]
+
+    return functools.reduce(lax.add, (tap(i, j) for i in range(height) for j in range(width)))
 
 
 def convolve_transposed(

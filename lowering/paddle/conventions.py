@@ -37,7 +37,7 @@ def integers(
     values = [static_value(member).item() for member in tensors]
     if types_only() and len(attribute) == len(values):
         # Beside such a list, the attribute repeats the entries that are constants.
-        return [hint if hint >= 0 else value for hint, value in zip(attribute, values, strict=True)]
+        return [hint if hint > 0 else value for hint, value in zip(attribute, values, strict=True)]
     return values
 
 

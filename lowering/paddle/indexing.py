@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.checks import (
-    check_indices,
+    checked_indices,
     require,
     require_rank,
     require_same_dtype,
@@ -35,7 +35,7 @@ def lookup_table_v2(table: Array, ids: Index, *, padding_idx: int = -1) -> Array
     """The rows of W at Ids. Row `padding_idx` reads as zeros; -1 means that none does."""
     require_rank(table, 2, "W")
     is_padding = (ids == padding_idx) & (padding_idx != -1)
-    check_indices(jnp.where(is_padding, 0, ids), table.shape[0], "Ids")
+    ids = checked_indices(jnp.where(is_padding, 0, ids), table.shape[0], "Ids")
     rows = jnp.take(table, ids, axis=0, mode="clip")
     return rows if padding_idx == -1 else jnp.where(is_padding[..., None], 0, rows)
 
@@ -58,7 +58,7 @@ def scatter(x: Number, ids: Index, updates: Number, *, overwrite: bool = True) -
     require_shape(ids, [None, 1][: ids.ndim], "Ids")
     ids = ids.ravel()
     require_shape(updates, [ids.size, *x.shape[1:]], "Updates")
-    check_indices(ids, x.shape[0], "Ids")
+    ids = checked_indices(ids, x.shape[0], "Ids")
     summed = x.at[ids].set(0).at[ids].add(updates)
     if not overwrite or ids.size == 0:
         return summed
@@ -79,7 +79,7 @@ def scatter_nd_add(x: Number, index: Index, updates: Number) -> Array:
     require_shape(updates, index.shape[:-1] + x.shape[depth:], "Updates")
     if depth == 0:
         return x + updates.sum(range(index.ndim - 1), dtype=x.dtype)
-    coordinates = tuple(index[..., axis] for axis in range(depth))
-    for axis, values in enumerate(coordinates):
-        check_indices(values, x.shape[axis], f"Index[..., {axis}]")
-    return x.at[coordinates].add(updates)
+    coordinates = [
+        checked_indices(index[..., i], x.shape[i], f"Index[..., {i}]") for i in range(depth)
+    ]
+    return x.at[tuple(coordinates)].add(updates)

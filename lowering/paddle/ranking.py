@@ -5,7 +5,7 @@ from jax import lax
 
 from opcompiler.lowering.checks import (
     at_least,
-    check_indices,
+    checked_indices,
     is_free,
     require,
     require_rank,
@@ -71,8 +71,10 @@ def rank_attention(
     first, second, rows = (
         jnp.where(used, index, 0) for index in (own - 1, offsets[:, 1::2] - 1, offsets[:, 2::2])
     )
-    check_indices(jnp.maximum(first, second), MaxRank, "RankOffset, in a rank less 1,")
-    check_indices(rows, count, "RankOffset, in a row number,")
+    first, second = (
+        checked_indices(k, MaxRank, "RankOffset, in a rank less 1,") for k in (first, second)
+    )
+    rows = checked_indices(rows, count, "RankOffset, in a row number,")
     gathered = jnp.where(used[..., None], lax.stop_gradient(x)[rows], 0)
     matrices = parameter.reshape(MaxRank, MaxRank, width, parameter.shape[1])[first, second]
     out = jnp.einsum("nkf,nkfp->np", gathered, jnp.where(used[..., None, None], matrices, 0))
@@ -83,10 +85,10 @@ def rank_attention(
 def prune_gate_by_capacity(gates: Index, capacity: Index, *, n_expert: int, n_worker: int) -> Array:
     """Each token keeps its expert while that expert has room, in token order, or else gets -1."""
     require_size(capacity.size, n_expert * n_worker, "the number of elements of ExpertCount")
-    experts = gates.ravel()
-    check_indices(experts, capacity.size, "GateIdx")
+    experts = checked_indices(gates.ravel(), capacity.size, "GateIdx")
     positions = jnp.arange(experts.size, dtype=jnp.int32)
     grouped, tokens = lax.sort((experts, positions), num_keys=1)
     group_start = lax.cummax(jnp.where(grouped != jnp.roll(grouped, 1), positions, 0))
     place_in_queue = jnp.zeros_like(positions).at[tokens].set(positions - group_start)
-    return jnp.where(place_in_queue < capacity.ravel()[experts], experts, -1).reshape(gates.shape)
+    has_room = place_in_queue < capacity.ravel()[experts]
+    return jnp.where(has_room.reshape(gates.shape), gates, -1)

@@ -103,7 +103,7 @@ def segment_pool(
 
 @register_op("histogram", **_REDUCTION)
 def histogram(x: Number, *, bins: int = 100, min: int | float = 0, max: int | float = 0) -> Array:
-    """Counts, as int64, in equal bins over [min, max]. If those are equal, over the data's range."""
+    """int64 counts in equal bins over [min, max]; if those are equal, over the data's range."""
     require(bins > 0, f"bins is {bins}, expected at least 1")
     require(at_least(max, min), f"max is {max}, expected at least min, which is {min}")
     if x.size == 0:

@@ -41,14 +41,14 @@ def nearest_interp(
     data_layout: Layout = "NCHW",
     interp_method: Literal["nearest"] = "nearest",
 ) -> Array:
-    """Resizes images by nearest neighbour. Sizes come from a tensor, a scale or `out_h`, `out_w`."""
+    """Resizes images by nearest neighbour: to a size tensor, by a scale, or to `out_h`, `out_w`."""
     require_rank(x, 4, "X")
     axes = spatial_axes(data_layout)
     factors = list(scale if scale_tensor is None else static_value(scale_tensor).ravel().tolist())
     require(len(factors) <= 2, f"expected at most 2 scales, got {len(factors)}")
     factors = [] if size_tensors else (factors * 2)[:2]
     sizes = integers([out_h, out_w], None if size_tensors else size_tensor, size_tensors)
-    if factors and size_tensor is None:
+    if factors and size_tensor is None:  # Beside OutSize, a scale still sets the step.
         sizes = [_scaled(x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
     require(len(sizes) == 2, f"expected 2 output sizes, got {len(sizes)}")
     require(all(at_least(n, 1) for n in sizes), f"the output size {sizes} must be at least 1")

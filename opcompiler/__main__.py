@@ -1,0 +1,3 @@
+from opcompiler.cli import main
+
+main()

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+import opcompiler as oc
+
+jax.config.update("jax_num_cpu_devices", 2)  # So that placement can be tested without a GPU.
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=30
+)
+hypothesis.settings.load_profile("seeded")
+
+MODELS = Path(os.environ.get("OPCOMPILER_MODELS", Path(__file__).parents[2] / "shared" / "models"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_defaults():
+    """Each test has default programs, a global scope and names of its own."""
+    with (
+        oc.program_guard(oc.Program(), oc.Program()),
+        oc.scope_guard(oc.Scope()),
+        oc.unique_name.guard(),
+    ):
+        yield
+
+
+@pytest.fixture
+def models():
+    if not (MODELS / "ppocr_v2_cls").is_dir():
+        pytest.skip("the OCR models are other people's work; point OPCOMPILER_MODELS at them")
+    return MODELS
+
+
+@pytest.fixture
+def compiles():
+    """A list that grows whenever XLA compiles a program."""
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration") and "program" in details["fun_name"]:
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,125 @@
+"""Every op against values, gradients and refusals from Paddle; see cases/README.md."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from case_format import array, compare, first_output, read_cases
+
+import opcompiler as oc
+from opcompiler.ir.dtypes import fits
+from opcompiler.lowering.registry import registered
+
+CASES = [
+    c for path in sorted(Path(__file__).parent.glob("cases/*.jsonl")) for c in read_cases(path)
+]
+VALID = [case for case in CASES if not case.get("error")]
+REFUSED = [case for case in CASES if case.get("error")]
+ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.values())
+WINDOWED = [case for case in VALID if "conv2d" in case["ops"][0]["type"]]
+READS_A_SIZE_FROM_DATA = {"segment_pool"}
+
+
+def over(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
+
+
+def build(case, free=False):
+    """Builds the case in the default program, and returns its feed and what to expect."""
+    block = oc.default_main_program().global_block()
+    feed = {name: array(value) for name, value in case["feeds"].items()}
+    for name, value in feed.items():
+        oc.data(name, [None] * value.ndim if free else value.shape, value.dtype)
+    for op in case["ops"]:
+        for names in op["outputs"].values():
+            for name in names:
+                block.create_var(name)
+        block.append_op(**op)
+    expected = {name: array(value) for name, value in case.get("expect", {}).items()}
+    if grad := case.get("grad"):
+        feed["cotangent"] = array(grad["cotangent"])
+        cotangent = oc.data("cotangent", feed["cotangent"].shape, feed["cotangent"].dtype)
+        inputs = [block.var(name) for name in grad["expect"]]
+        for variable in inputs:
+            variable.stop_gradient = False
+        grads = oc.gradients(block.var(grad["of"]), inputs, cotangent)
+        expected |= {g.name: array(t) for g, t in zip(grads, grad["expect"].values(), strict=True)}
+    return feed, expected
+
+
+def assert_matches(results, expected, case):
+    for got, (name, want) in zip(results, expected.items(), strict=True):
+        compare(name, got, want, case)
+
+
+@over(VALID)
+def test_values_and_gradients(case):
+    feed, expected = build(case)
+    assert_matches(oc.Executor().run(feed=feed, fetch_list=list(expected)), expected, case)
+
+
+@over(WINDOWED)
+def test_the_plain_lowering_agrees_too(case):
+    feed, expected = build(case)
+    results = oc.Executor(tuned=False).run(feed=feed, fetch_list=list(expected))
+    assert_matches(results, expected, case)
+
+
+@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
+@over(VALID)
+def test_inferred_types_are_the_actual_ones(case, free):
+    _, expected = build(case, free)
+    rank_hangs_on_a_size = free and case["ops"][0]["type"] == "squeeze2"
+    for name in case["expect"]:
+        variable, want = oc.default_main_program().global_block().var(name), expected[name]
+        assert rank_hangs_on_a_size or fits(want.shape, variable.shape)
+        if variable.shape is not None or not (free or "AxisTensor" in case["ops"][0]["inputs"]):
+            assert variable.dtype == want.dtype
+
+
+@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
+@over(REFUSED)
+def test_refusals(case, free):
+    def build_and_run():
+        oc.Executor().run(feed=build(case, free)[0], fetch_list=[first_output(case)])
+
+    with pytest.raises(oc.Error, match=case["ops"][-1]["type"]) as caught:
+        build_and_run()
+    assert not isinstance(caught.value, oc.UnsupportedOpError)
+    assert caught.value.__cause__ is None, "the op should say what is wrong, not leave it to JAX"
+
+
+@over([case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA])
+def test_under_a_callers_jit_and_in_export(case, tmp_path):
+    feed, expected = build(case)
+    compiled = oc.compile(oc.default_main_program(), list(expected))
+    if all(x.dtype.itemsize <= 4 or abs(x).max() < 2**31 * (x.dtype == int) for x in feed.values()):
+        assert_matches(jax.jit(compiled.fn)({}, feed)[0], expected, case)
+    compiled.export(tmp_path / "f")
+    with jax.enable_x64(True):
+        exported = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
+        assert_matches(exported.call({k: feed[k] for k in compiled.feed_names}), expected, case)
+
+
+@over(ONE_PER_OP)
+def test_eagerly(case):
+    oc.disable_static()
+    tensors = {name: oc.to_tensor(array(value)) for name, value in case["feeds"].items()}
+    helper = oc.LayerHelper("case")
+    for op in case["ops"]:
+        inputs = {slot: [tensors[name] for name in names] for slot, names in op["inputs"].items()}
+        outputs = {
+            slot: [tensors.setdefault(name, helper.create_variable()) for name in names]
+            for slot, names in op["outputs"].items()
+        }
+        helper.append_op(op["type"], inputs, outputs, op["attrs"])
+    oc.enable_static()
+    for name, value in case["expect"].items():
+        compare(name, np.array(tensors[name]), array(value), case)
+
+
+def test_every_op_has_a_case():
+    ours = {k for k, op in registered().items() if op.function.__module__.startswith("opcompiler")}
+    tested_by_distribution = {"uniform_random", "gaussian_random", "truncated_gaussian_random"}
+    assert ours - {op["type"] for case in VALID for op in case["ops"]} == tested_by_distribution
