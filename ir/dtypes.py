@@ -54,7 +54,7 @@ _BY_CODE: dict[int, DType] = {
     VarType.FP32: np.dtype(np.float32),
     VarType.FP64: np.dtype(np.float64),
 }
-_BY_NAME = {dtype.name: dtype for dtype in _BY_CODE.values()}
+_SUPPORTED = {dtype: dtype for dtype in _BY_CODE.values()}
 
 
 def as_dtype(spec: DTypeLike) -> DType:
@@ -63,10 +63,11 @@ def as_dtype(spec: DTypeLike) -> DType:
         if isinstance(spec, int):
             return _BY_CODE[spec]
         if spec is not None:  # NumPy would read None as float64.
-            return _BY_NAME[np.dtype(spec).name]
+            return _SUPPORTED[np.dtype(spec).newbyteorder("=")]
     except (KeyError, TypeError, ValueError, SyntaxError):
         pass
-    raise InvalidTypeError(f"{spec!r} is not a supported dtype; use one of {', '.join(_BY_NAME)}")
+    names = ", ".join(dtype.name for dtype in _SUPPORTED)
+    raise InvalidTypeError(f"{spec!r} is not a supported dtype; use one of {names}")
 
 
 def is_floating(dtype: DType) -> bool:

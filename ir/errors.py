@@ -22,6 +22,10 @@ class OutOfRangeError(Error, IndexError, ValueError):
     """An index outside its bounds."""
 
 
+class RunError(Error, RuntimeError):
+    """The device could not run a program, as when it has too little memory."""
+
+
 class FileError(Error, OSError):
     """The system could not read or write a file."""
 

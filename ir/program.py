@@ -85,6 +85,8 @@ def as_attribute(value: object) -> Attribute:
     """Converts a value to the plain, hashable data that an Operator holds."""
     if isinstance(value, enum.Enum):
         value = value.value
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
+        return tuple(value.tolist())  # At once, as an initial value can have millions.
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, bool | int | float | str):

@@ -77,6 +77,7 @@ def convert(value: object, annotation: Any) -> object:
     if origin in (Sequence, list, tuple):
         items = value if isinstance(value, tuple) else (value,)
         alike = len(set(members) - {...}) == 1
-        items = tuple(convert(item, members[0]) for item in items) if alike else items
+        if alike and set(map(type, items)) != {members[0]}:
+            items = tuple(convert(item, members[0]) for item in items)
         return list(items) if origin is list else items
     return _SCALARS[origin](value) if origin in _SCALARS else value

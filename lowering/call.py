@@ -34,7 +34,7 @@ def explain(error: BaseException, op: Operator, values: Mapping[str, Any]) -> Er
             "lax on the array, or opcompiler.static_value for a size"
         )
     else:
-        cause = str(error) if isinstance(error, Error) else _first_line(error)
+        cause = str(error) if isinstance(error, Error) else first_line(error)
     inputs = [
         f"  {slot} = {name}"
         + (f": {format_type(values[name].dtype, values[name].shape)}" if name in values else "")
@@ -56,7 +56,7 @@ def explain(error: BaseException, op: Operator, values: Mapping[str, Any]) -> Er
     return restated
 
 
-def _first_line(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 

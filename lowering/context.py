@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from opcompiler.ir.errors import Error, InvalidValueError
+from opcompiler.lowering import keys
 
 HostArray: TypeAlias = NDArray[Any]
 
@@ -25,7 +26,7 @@ class Context:
     """The surroundings of one op while it is lowered."""
 
     read: Callable[[jax.Array], HostArray]
-    new_key: Callable[[], jax.Array] = lambda: jax.random.key(0)
+    new_key: Callable[[], jax.Array] = lambda: keys.from_seed(0)
     tuned_for: str | None = None
     types_only: bool = False
     checks: list[tuple[Error, jax.Array]] = dataclasses.field(default_factory=list)

@@ -17,6 +17,7 @@ import numpy as np
 from opcompiler.ir.dtypes import DType, Shape, format_type
 from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.program import Operator
+from opcompiler.lowering import keys
 from opcompiler.lowering.call import call, explain
 from opcompiler.lowering.context import Context
 from opcompiler.lowering.interpreter import Check, Interpreter, Question, Values
@@ -154,10 +155,10 @@ class Executable:
     def _trace(self, position: Position, values: Values, carried: Values) -> Result:
         plan = self.plan
         self._check_state(values)
-        key = next_key = None
+        key = next_state = None
         if plan.is_random:
             with jax.named_scope("random_state"):
-                key, next_key = jax.random.split(jax.random.wrap_key_data(carried[RANDOM_STATE]))
+                key, next_state = keys.advance(carried[RANDOM_STATE])
         answers = {
             answer.question: np.frombuffer(answer.content, answer.dtype).reshape(answer.shape)
             for answer in position.answers
@@ -177,9 +178,9 @@ class Executable:
             return [], effects
 
         written = {name: interpreter.values[value] for name, value in plan.updates.items()}
+        if next_state is not None:
+            written[RANDOM_STATE] = next_state
         with jax.named_scope("state"):
-            if next_key is not None:
-                written[RANDOM_STATE] = jax.random.key_data(next_key)
             effects.carried, effects.written = _in_place(carried, written, outcomes)
         fetches = [interpreter.values[name] for name in plan.fetches]
         return fetches, effects if jax.tree.leaves(effects) else None

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import marshal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -66,7 +67,8 @@ def _question(
     outputs = {slot: tuple(f"out{next(counter)}" for _ in ns) for slot, ns in op.outputs.items()}
     attrs = {k: 1.0 if k in any_floats else v for k, v in op.attrs.items() if k in definition.attrs}
     known = {position[name]: types[name] for name in names}
-    key = (definition, str((inputs, outputs, attrs, any_floats)), *known.values())
+    # As bytes, 1, 1.0 and True differ, and a million values take no time.
+    key = (definition, marshal.dumps((inputs, outputs, attrs, any_floats), 2), *known.values())
     return _Question(key, Operator(op.type, inputs, outputs, attrs), known, any_floats)
 
 

@@ -16,6 +16,7 @@ from jax import lax
 from opcompiler.ir.dtypes import is_floating
 from opcompiler.ir.errors import Error
 from opcompiler.ir.program import Operator
+from opcompiler.lowering import keys
 from opcompiler.lowering.call import call, explain, label
 from opcompiler.lowering.checks import require_same_dtype, require_shape
 from opcompiler.lowering.context import Context, HostArray, Wait
@@ -115,8 +116,8 @@ class Interpreter:
 
         def new_key() -> jax.Array:
             if self.key is None or not draws_random_numbers(op):
-                return jax.random.key(0)
-            return jax.random.fold_in(self.key, op.idx)
+                return keys.from_seed(0)
+            return keys.numbered(self.key, op.idx)
 
         return Context(read, new_key, self.tuned_for)
 

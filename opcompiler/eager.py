@@ -12,6 +12,7 @@ from opcompiler.framework import Block, Program, Variable
 from opcompiler.ir.dtypes import DTypeLike, as_dtype
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Operator
+from opcompiler.lowering import keys
 from opcompiler.lowering.call import explain
 from opcompiler.lowering.executable import run_one
 from opcompiler.lowering.plan import RANDOM_STATE
@@ -56,8 +57,7 @@ def _hold(variable: Variable, value: jax.Array) -> Variable:
 def _next_key() -> jax.Array:
     scope = global_scope()
     scope._start_random_state(0)
-    key, following = jax.random.split(jax.random.wrap_key_data(scope[RANDOM_STATE]))
-    scope[RANDOM_STATE] = jax.random.key_data(following)
+    key, scope[RANDOM_STATE] = keys.advance(scope[RANDOM_STATE])
     return key
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from opcompiler import feeds
 from opcompiler.framework import Names, Program, default_main_program, names_of
-from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
+from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, RunError
+from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Executable, Result
 from opcompiler.lowering.plan import Plan, make_plan
 from opcompiler.scope import Scope
@@ -72,27 +73,34 @@ class Executor:
         program = default_main_program() if program is None else program
         if not isinstance(program, Program):
             raise InvalidTypeError(f"expected a Program to run, got {type(program).__name__}")
-        feed, cache = {} if feed is None else feed, program._cache()
-        request = names_of(fetch_list), self._device, self._tuned_for
+        feed = {} if feed is None else feed
+        try:
+            fetches = self._fetch(program, feed, names_of(fetch_list), scope)
+            return list(map(np.array, fetches)) if return_numpy else fetches
+        except RuntimeError as error:
+            if isinstance(error, Error):
+                raise
+            raise RunError(f"XLA could not run the program: {first_line(error)}") from error
+
+    def _fetch(
+        self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
+    ) -> list[jax.Array]:
+        cache, request = program._cache(), (names, self._device, self._tuned_for)
         signature = request, jax.config.jax_default_matmul_precision, feeds.signature(feed)
         if compiled := cache.get(signature):
-            fetches, _ = compiled(feed, {})
-        else:
-            key = request, feeds.fed_names(feed)
-            if key not in cache:
-                plan = make_plan(program.global_block(), feed, request[0])
-                cache[key] = Executable(plan, self._tuned_for, self._device)
-            with jax.enable_x64(True):
-                fetches, effects = self._run(cache[key], program, feed, program._scope(scope))
-                if (
-                    effects is None
-                    and signature[-1]
-                    and _takes_feed_as_it_is(cache[key].plan, feed)
-                ):
-                    # On a small program, checking the feed and entering 64-bit mode take a fifth
-                    # of the time. This feed passed, so one like it goes straight to the same code.
-                    cache[signature] = cache[key].stage.lower(START, feed, {}).compile()
-        return list(map(np.array, fetches)) if return_numpy else fetches
+            fetches: list[jax.Array] = compiled(feed, {})[0]
+            return fetches
+        key = request, feeds.fed_names(feed)
+        if key not in cache:
+            plan = make_plan(program.global_block(), feed, names)
+            cache[key] = Executable(plan, self._tuned_for, self._device)
+        with jax.enable_x64(True):
+            fetches, effects = self._run(cache[key], program, feed, program._scope(scope))
+            if effects is None and signature[-1] and _takes_feed_as_it_is(cache[key].plan, feed):
+                # On a small program, checking the feed and entering 64-bit mode take a fifth of
+                # the time. This feed passed, so one like it can go straight to the same code.
+                cache[signature] = cache[key].stage.lower(START, feed, {}).compile()
+        return fetches
 
     def _run(
         self, executable: Executable, program: Program, feed: feeds.Feed, scope: Scope

@@ -24,7 +24,6 @@ from opcompiler.lowering.inference import Type, infer
 from opcompiler.origin import user_line
 from opcompiler.scope import Scope, global_scope
 
-
 _NARROW_FLOATS = set(map(as_dtype, ["bfloat16", "float16", "float32"]))
 
 
@@ -190,12 +189,14 @@ class Block(ir.Block[Variable]):
         """Checks an op, appends it, and sets the types of its outputs. None means left out."""
         op = new_operator(type)
         registry.definition(op)
+        parts: dict[str, Any] = {}
         try:
-            op = dataclasses.replace(op, outputs=self._slots("output", outputs))
-            op = dataclasses.replace(op, inputs=self._slots("input", inputs))
-            op = dataclasses.replace(op, attrs=_attributes(attrs or {}))
+            parts["outputs"] = self._slots("output", outputs)
+            parts["inputs"] = self._slots("input", inputs)
+            parts["attrs"] = _attributes(attrs or {})
         except Error as error:
-            raise explain(error, op, self.vars) from None
+            raise explain(error, dataclasses.replace(op, **parts), self.vars) from None
+        op = dataclasses.replace(op, **parts)
         declared = {name: self._type(name).dtype for name in op.output_arg_names}
         narrow = not any(self._type(name).dtype == "float64" for name in op.input_arg_names)
         op = self._add(op)
@@ -246,7 +247,8 @@ class Block(ir.Block[Variable]):
 
         `dtype`, by default the first input's, stands until the op's inputs have known types.
         """
-        slot = registry.definition(new_operator(op_type)).outputs[0]
+        known = registry.registered().get(op_type) or registry.definition(new_operator(op_type))
+        slot = known.outputs[0]
         if out is not None:
             self.append_op(op_type, inputs, {slot: out}, attrs)
             return out

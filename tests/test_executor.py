@@ -174,6 +174,12 @@ def test_state_follows_the_executor_between_devices():
         assert [(np.array(x).item(), x.device) for x in results] == [(count, device), (2, device)]
 
 
+def test_a_size_that_no_memory_holds():
+    y = layers.segment_sum(oc.data("x", [1, 2]), oc.data("ids", [1], "int64"))
+    with pytest.raises(oc.Error, match="XLA could not run"):
+        run([y], x=noise(1, 2), ids=[2**56])
+
+
 def test_a_device_that_is_not_there():
     with pytest.raises(oc.Error, match="no cuda device 99"):
         oc.Executor(oc.CUDAPlace(99))

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.lowering.checks import Size, at_least, is_free, require, require_size
@@ -21,7 +21,7 @@ FLOAT32: DType = np.dtype("float32")
 
 def constant(attribute: float, dtype: DType) -> Array:
     """A float attribute as `dtype`. Paddle stores these in float32, even for float64 data."""
-    return jnp.asarray(attribute, jnp.float32).astype(dtype)
+    return lax.convert_element_type(lax.convert_element_type(attribute, jnp.float32), dtype)
 
 
 def integers(

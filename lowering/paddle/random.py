@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 
 from opcompiler.ir.dtypes import DType
+from opcompiler.lowering import keys
 from opcompiler.lowering.checks import require, scalar
 from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, constant, new_shape
 from opcompiler.lowering.registry import Array, Float, Index, register_op
 
 
 def _key(rng: Array, seed: int) -> Array:
-    return jax.random.key(seed) if seed else rng
+    return keys.from_seed(seed) if seed else rng
 
 
 @register_op(
@@ -95,8 +96,8 @@ def dropout(
     if is_test:
         return (x if upscale else x * kept), jnp.ones(x.shape, jnp.uint8)
     if seed_tensor is not None:
-        rng = jax.random.key(scalar(seed_tensor, "Seed"))
+        rng = keys.from_seed(scalar(seed_tensor, "Seed"))
     elif fix_seed:
-        rng = jax.random.key(seed)
+        rng = keys.from_seed(seed)
     mask = jax.random.uniform(rng, x.shape, jnp.float32) >= dropout_prob
     return jnp.where(mask, x / kept if upscale and dropout_prob < 1 else x, 0), mask.astype("uint8")

@@ -1,0 +1,23 @@
+"""Random keys. They are Philox, which a CPU compiles and runs much faster than Threefry."""
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+_GENERATOR = "philox4x32"
+
+
+def from_seed(seed: ArrayLike) -> jax.Array:
+    return jax.random.key(seed, impl=_GENERATOR)
+
+
+def advance(state: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A key to draw from, and the state that follows. A state is two uint32."""
+    key, following = jax.random.split(jax.random.wrap_key_data(state, impl=_GENERATOR))
+    return key, jax.random.key_data(following)
+
+
+def numbered(key: jax.Array, number: int) -> jax.Array:
+    """One of many keys. Philox gives an independent stream for each, so none needs hashing."""
+    data = jax.random.key_data(key) ^ np.array([0, number], np.uint32)
+    return jax.random.wrap_key_data(data, impl=_GENERATOR)
