@@ -90,9 +90,7 @@ def main():
     parser.add_argument("--only", default="", help="time the work whose name contains this")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each side, in each round")
-    parser.add_argument("--synchronous", action="store_true", help="turn off JAX's async dispatch")
     args = parser.parse_args()
-    jax.config.update("jax_cpu_enable_async_dispatch", not args.synchronous)
     jax.config.update("jax_platforms", "cpu")
 
     command = [args.paddle, str(Path(__file__).with_name("paddle_peer.py"))]
@@ -110,8 +108,8 @@ def main():
             if args.only in name:
                 version, paddle, plain, ours = measure(name, ask, args, Path(folder))
                 size, ratio = "x".join(map(str, shape)), paddle / ours
-                cells = f"{paddle:.3g} | {plain:.3g} | {ours:.3g} | {ratio:.1f}x | {target:g}x"
-                print(f"| {name} {size} | {cells} |", flush=True)
+                times = " | ".join(f"{float(f'{ms:.3g}'):g}" for ms in (paddle, plain, ours))
+                print(f"| {name} {size} | {times} | {ratio:.1f}x | {target:g}x |", flush=True)
                 missed += [name] * (ratio < target)
     print(f"\nPaddle {version}, JAX {jax.__version__}, {len(os.sched_getaffinity(0))} cores")
     return f"Below target: {', '.join(missed)}" if missed else None

@@ -81,7 +81,7 @@ def _first_failure(checks: Iterable[Check], outcomes: Iterable[Any]) -> Error | 
 
 def _full_precision() -> Any:
     """A GPU would otherwise multiply float32 at lower precision, unasked."""
-    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
 def run_one(op: Operator, inputs: Values, new_key: Callable[[], jax.Array]) -> Values:

@@ -68,7 +68,8 @@ def _question(
     attrs = {k: 1.0 if k in any_floats else v for k, v in op.attrs.items() if k in definition.attrs}
     known = {position[name]: types[name] for name in names}
     # As bytes, 1, 1.0 and True differ, and a million values take no time.
-    key = (definition, marshal.dumps((inputs, outputs, attrs, any_floats), 2), *known.values())
+    described: Any = inputs, outputs, attrs, any_floats
+    key = (definition, marshal.dumps(described, 2), *known.values())
     return _Question(key, Operator(op.type, inputs, outputs, attrs), known, any_floats)
 
 

@@ -20,4 +20,5 @@ def advance(state: jax.Array) -> tuple[jax.Array, jax.Array]:
 def numbered(key: jax.Array, number: int) -> jax.Array:
     """One of many keys. Philox gives an independent stream for each, so none needs hashing."""
     data = jax.random.key_data(key) ^ np.array([0, number], np.uint32)
-    return jax.random.wrap_key_data(data, impl=_GENERATOR)
+    wrapped: jax.Array = jax.random.wrap_key_data(data, impl=_GENERATOR)
+    return wrapped

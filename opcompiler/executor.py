@@ -86,7 +86,7 @@ class Executor:
         self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
     ) -> list[jax.Array]:
         cache, request = program._cache(), (names, self._device, self._tuned_for)
-        signature = request, jax.config.jax_default_matmul_precision, feeds.signature(feed)
+        signature = request, jax.default_matmul_precision.value, feeds.signature(feed)
         if compiled := cache.get(signature):
             fetches: list[jax.Array] = compiled(feed, {})[0]
             return fetches

@@ -166,3 +166,32 @@ def test_an_export_that_needs_more_about_a_size_says_so(tmp_path):
         compiled.export(tmp_path / "f")
     compiled.export(tmp_path / "f", shapes={"x": "2 * pairs"})
     assert load_exported(tmp_path / "f").call({"x": noise(6)})[0].shape == (3, 2)
+
+
+@jax.custom_vjp
+def steep(x):
+    return 2 * x
+
+
+steep.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (7 * cotangent,))
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [
+        (steep, 7),
+        (jax.checkpoint(lambda x: x + x), 2),
+        (lambda x: jax.lax.cond(x[0] > 0, lambda: 2 * x, lambda: x), 2),
+        (lambda x: jax.lax.scan(lambda total, _: (total + x, None), 0 * x, length=2)[0], 2),
+        (lambda x: jax.numpy.linalg.solve(jax.numpy.eye(2, dtype=x.dtype) / 2, x), 2),
+    ],
+    ids=["custom_vjp", "checkpoint", "cond", "scan", "solve"],
+)
+def test_a_users_op_may_use_jaxs_higher_order_functions(function, slope):
+    oc.register_op("doubled", inputs=["X"], outputs=["Out"], replace=True)(function)
+    x, feed = variable("x", [2]), {"x": floats(1, 2)}
+    y = apply("doubled", {"X": x})
+    compiled = compile(y, *oc.gradients(y, x))
+    assert_close(compiled.fn({}, feed)[0], [[2, 4], [slope, slope]])
+    assert all("doubled#0" in compiled.hlo(feed, stage) for stage in ("stablehlo", "hlo"))
+    assert "doubled#0" in compile(y).hlo(feed)
