@@ -4,8 +4,11 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from helpers import assert_close, noise
+import pytest
+from helpers import assert_close, noise, variable
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,9 +65,9 @@ def random_program(recipe, rows, free):
 def test_results_are_numpys_and_have_the_inferred_shapes(recipe, rows, free):
     with random_program(recipe, rows, free) as (main, feed, values):
         results = oc.Executor().run(main, feed, list(values))
-    for got, (variable, want) in zip(results, values.items(), strict=True):
+    for got, (built, want) in zip(results, values.items(), strict=True):
         assert_close(got, want, 1e-9)
-        assert fits(got.shape, variable.shape) if free else got.shape == variable.shape
+        assert fits(got.shape, built.shape) if free else got.shape == built.shape
 
 
 @given(recipes, indices)
@@ -106,3 +109,59 @@ def test_any_names_and_attributes_survive_the_text_form(names, attrs, scope, tra
     assert {k: v.stop_gradient for k, v in parsed.vars.items()} == dict.fromkeys(
         names, training_only
     )
+
+
+def nudged(nodes, index, nudges):
+    """Evaluates a node with plain JAX, adding `nudges` to the nodes that they name."""
+    kind, a, b = nodes[index]
+    if kind == "input":
+        value = a
+    elif kind == "gradient":
+
+        def total(zero):
+            return nudged(nodes, a, nudges | {b: nudges.get(b, 0) + zero}).sum()
+
+        value = jax.grad(total)(np.zeros(3))
+    else:
+        value = SMOOTH[kind][1](nudged(nodes, a, nudges), nudged(nodes, b, nudges))
+    value = value + nudges.get(index, 0)
+    return jax.lax.stop_gradient(value) if kind == "stopped" else value
+
+
+def stopped(a, b):
+    result = a * b
+    result.stop_gradient = True
+    return result
+
+
+def through_a_cut(a, b):
+    return layers.concat([layers.segment_sum(a, a.block.var("ids")), b[:1]])
+
+
+SMOOTH = {
+    "add": (lambda a, b: a + b, lambda a, b: a + b),
+    "multiply": (lambda a, b: a * layers.tanh(b), lambda a, b: a * jnp.tanh(b)),
+    "stopped": (stopped, lambda a, b: a * b),
+    "cut": (through_a_cut, lambda a, b: jnp.stack([a[0] + a[1], a[2], b[0]])),
+}
+KINDS = st.sampled_from([*SMOOTH, "multiply", "gradient", "gradient"])
+
+
+@pytest.mark.filterwarnings("ignore:the gradient of")
+@given(st.lists(st.tuples(KINDS, st.integers(1, 3), indices), min_size=3, max_size=7))
+def test_gradients_nested_in_any_way_are_those_of_plain_jax(recipe):
+    feed = {name: noise(3, seed=seed, dtype="float64") for seed, name in enumerate("xw")}
+    nodes = [("input", value, None) for value in feed.values()]
+    with oc.program_guard(main := oc.Program()):
+        oc.data("ids", [3], "int64")
+        variables = [variable(name, [3], "float64") for name in feed]
+        for kind, back, choice in recipe:
+            a, b = max(len(nodes) - back, 0), choice % len(nodes)
+            nodes.append((kind, a, b))
+            if kind == "gradient":
+                variables += oc.gradients(variables[a], variables[b])
+            else:
+                variables.append(SMOOTH[kind][0](variables[a], variables[b]))
+    results = oc.Executor().run(main, feed | {"ids": [0, 0, 1]}, variables)
+    with jax.enable_x64(True):
+        assert_close(results, [nudged(nodes, i, {}) for i in range(len(nodes))], 1e-9)

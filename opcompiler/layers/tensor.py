@@ -43,9 +43,17 @@ def create_parameter(
 
 
 def create_global_var(
-    shape: Iterable[int], value: float, dtype: DTypeLike, *, name: str | None = None
+    shape: Iterable[int],
+    value: float,
+    dtype: DTypeLike,
+    persistable: bool = True,
+    force_cpu: bool = False,
+    name: str | None = None,
 ) -> Variable:
-    """State that is not a parameter, which the startup program sets to `value`."""
+    """State that is not a parameter, which the startup program sets to `value`.
+
+    It always lives in the scope, on the device. The two flags are there for code from Paddle.
+    """
     helper = LayerHelper("global_var", name=name)
     variable = helper.create_variable(helper.name, shape, dtype, stop_gradient=True)
     helper.set_variable_initializer(variable, Constant(value))
