@@ -60,6 +60,15 @@ def first_line(error: BaseException) -> str:
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
+def validate(op: Operator, types: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks an op's slots and attributes without calling it, and returns the attributes."""
+    definition = registry.definition(op)
+    try:
+        return definition.bind(op)
+    except Error as error:
+        raise explain(error, op, types) from None
+
+
 def call(
     op: Operator,
     values: Mapping[str, jax.Array],

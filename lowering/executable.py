@@ -2,7 +2,7 @@
 
 A stage runs steps until an op needs a value that only the data can tell. The host reads that value,
 and the next stage is specialised on it. What a stage has learnt while tracing is static data in its
-result, so `jax.jit`'s own cache is the only one.
+result, so `jax.jit`'s own cache keeps it.
 """
 
 import dataclasses

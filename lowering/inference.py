@@ -14,7 +14,7 @@ from opcompiler.ir.dtypes import FREE, DType, Shape
 from opcompiler.ir.errors import Error
 from opcompiler.ir.program import Operator, Slots
 from opcompiler.lowering import registry
-from opcompiler.lowering.call import call, explain
+from opcompiler.lowering.call import call, validate
 from opcompiler.lowering.checks import Size, UndecidedError, is_free
 from opcompiler.lowering.context import Context, HostArray
 
@@ -38,11 +38,7 @@ class _Question:
 
 def infer(op: Operator, types: Mapping[str, Type]) -> dict[str, Type]:
     """Checks `op`, and returns the types of its outputs, or nothing if they cannot be told yet."""
-    definition = registry.definition(op)
-    try:
-        attrs = definition.bind(op)
-    except Error as error:
-        raise explain(error, op, types) from None
+    definition, attrs = registry.definition(op), validate(op, types)
     if any(dtype is None or shape is None for dtype, shape in types.values()):
         return {}
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from opcompiler.ir.dtypes import format_type
-from opcompiler.ir.errors import Error, InvalidValueError
+from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.passes import SingleAssignment, single_assignment, sources, upstream
 from opcompiler.ir.program import Block, Operator, Variable
 from opcompiler.lowering import registry
-from opcompiler.lowering.call import explain
+from opcompiler.lowering.call import explain, validate
 from opcompiler.lowering.registry import GRADIENTS
 from opcompiler.lowering.schedule import Step, schedule
 
@@ -75,8 +75,9 @@ def make_plan(
     results = [*fetches, *updates.values()]
     ops = _needed(ssa, {*initial, *fed}, results)
     registry.require_registered(ops)
-    for op in ops:
-        _validate(op, block)
+    for op in ops:  # An op from a file has not been checked yet.
+        if op.type != GRADIENTS:
+            validate(op, block.vars)
 
     readers: dict[str, Operator | None] = {**sources(ops)}
     written = {name for op in ops for name in op.output_arg_names}
@@ -115,8 +116,7 @@ def _without_updates(op: Operator, stored: Collection[str]) -> Operator:
 def _needed(ssa: SingleAssignment, initial: Collection[str], results: list[str]) -> list[Operator]:
     """The ops that `results` need, with each gradient op reduced to the gradients in use."""
     wanted, kept = set(results), []
-    for index in reversed(range(len(ssa.ops))):
-        op = ssa.ops[index]
+    for op in reversed(ssa.ops):
         if not wanted.isdisjoint(op.output_arg_names):
             if op.type == GRADIENTS:
                 op = _resolve_gradients(op, ssa, initial, wanted)
@@ -147,12 +147,3 @@ def _resolve_gradients(
     return dataclasses.replace(
         op, inputs={**op.inputs, "Inputs": tuple(pairs.values())}, outputs={"Grads": tuple(pairs)}
     )
-
-
-def _validate(op: Operator, block: Block[Any]) -> None:
-    """Checks an op that may have come from a file, before anything is compiled."""
-    if op.type != GRADIENTS:
-        try:
-            registry.definition(op).bind(op)
-        except Error as error:
-            raise explain(error, op, block.vars) from None

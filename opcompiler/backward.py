@@ -33,7 +33,7 @@ def gradients(
     block = targets[0].block
     inputs = [block.var(variable.name) for variable in inputs]
     for variable in inputs:
-        if variable.stop_gradient and (variable.dtype is None or is_floating(variable.dtype)):
+        if variable.stop_gradient and _may_be_floating(variable):
             message = f"the gradient of {variable.name} is zero, because its stop_gradient is set"
             warnings.warn(message, stacklevel=2)
     cotangents = []

@@ -38,8 +38,8 @@ class Compiled:
         self._program, self._scope = program.clone(), program._scope(scope)
         self._fetches = names_of(fetches)
         self._tuned_for = jax.default_backend() if tuned else None
-        self._executables: dict[frozenset[str], Executable] = {}
-        self._plan = self._executable(()).plan
+        self._plan = self._make_plan(())
+        self._executables = {frozenset[str](): Executable(self._plan, self._tuned_for)}
 
     @property
     def feed_names(self) -> list[str]:
@@ -107,7 +107,7 @@ class Compiled:
         return make_plan(block, fed, self._fetches, update_state=update_state, detached=detached)
 
     def _executable(self, fed: Collection[str]) -> Executable:
-        key = frozenset(fed)
+        key = frozenset(fed).difference(self._plan.feeds)  # Only other names change the plan.
         if key not in self._executables:
             self._executables[key] = Executable(self._make_plan(fed), self._tuned_for)
         return self._executables[key]

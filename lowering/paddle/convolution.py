@@ -35,6 +35,12 @@ def _image(x: Array, layout: Layout, name: str) -> tuple[Size, list[Size]]:
     return x.shape[3 if layout == "NHWC" else 1], [x.shape[a] for a in spatial_axes(layout)]
 
 
+def _dilated(filters: Array, asked: Ints, algorithm: PaddingAlgorithm) -> tuple[Ints, list[Size]]:
+    """The dilations in effect, which SAME padding resets to 1, and the window that they give."""
+    dilations = (1, 1) if algorithm == "SAME" else pair(asked, "dilations")
+    return dilations, list(map(extent, filters.shape[2:], dilations))
+
+
 def _covering(
     padding: Padding, sizes: Sequence[Size], window: Sequence[Size], strides: Ints, ceil: bool
 ) -> Padding:
@@ -70,8 +76,7 @@ def conv2d(
     require_size(channels, filters.shape[1] * groups, "the number of channels of Input")
     require_size(filters.shape[0] % groups, 0, "the number of filters, modulo groups,")
     strides = pair(strides, "strides")
-    dilations = (1, 1) if padding_algorithm == "SAME" else pair(dilations, "dilations")
-    window = list(map(extent, filters.shape[2:], dilations))
+    dilations, window = _dilated(filters, dilations, padding_algorithm)
     padding = spatial_padding(padding_algorithm, paddings, sizes, window, strides)
     return convolution.convolve(
         x,
@@ -106,8 +111,7 @@ def conv2d_transpose(
     require_size(channels % groups, 0, "the number of channels of Input, modulo groups,")
     require({len(output_padding), len(output_size)} <= {0, 2}, "expected 2 spatial output sizes")
     strides = pair(strides, "strides")
-    dilations = (1, 1) if padding_algorithm == "SAME" else pair(dilations, "dilations")
-    window = list(map(extent, filters.shape[2:], dilations))
+    dilations, window = _dilated(filters, dilations, padding_algorithm)
     padding = list(spatial_padding(padding_algorithm, paddings, sizes, window, strides))
     for axis, (before, after) in enumerate(padding):
         least = (sizes[axis] - 1) * strides[axis] + window[axis] - before - after
