@@ -32,8 +32,13 @@ class Kind:
 
 Array: TypeAlias = jax.Array
 Float: TypeAlias = Annotated[Array, Kind("floating-point", is_floating)]
+Flag: TypeAlias = Annotated[Array, Kind("bool", lambda t: t == "bool")]
 Index: TypeAlias = Annotated[Array, Kind("int32 or int64", lambda t: t in ("int32", "int64"))]
 Number: TypeAlias = Annotated[Array, Kind("numeric", lambda t: t != "bool")]
+
+Values: TypeAlias = dict[str, Array]
+Gradient: TypeAlias = Callable[[Operator, Values, Values, Values], Values]
+"""From an op, its inputs, its outputs and their cotangents, to the cotangents of its inputs."""
 
 GRADIENTS = "gradients"
 """The one op without a function: the interpreter differentiates the ops before it."""
@@ -63,6 +68,7 @@ class OpDef:
     attrs: Mapping[str, inspect.Parameter]
     ignores: frozenset[str]
     is_random: bool
+    gradient: Gradient | None = None  # Replaces the one that JAX would derive.
 
     def bind(self, op: Operator) -> dict[str, Any]:
         """Checks `op` against this definition, and returns the function's keyword arguments."""
@@ -104,7 +110,7 @@ def _check_slots(side: str, given: Slots, known: Collection[str]) -> None:
 
 _OPS: dict[str, OpDef] = {}
 revision = 0
-"""Grows when an op is replaced, so that compiled code can tell it is stale."""
+"""Grows when an op or its gradient is replaced, so that compiled code can tell it is stale."""
 
 
 def register_op(
@@ -145,6 +151,13 @@ def register_op(
         return function
 
     return register
+
+
+def set_gradient(op_type: str, gradient: Gradient) -> None:
+    global revision
+    known = definition(Operator(op_type, {}, {}, {}))
+    _OPS[op_type] = dataclasses.replace(known, gradient=gradient)
+    revision += 1
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -39,6 +39,18 @@ def log(x: Float) -> Array:
     return jnp.log(x)
 
 
+@register_op("cos", inputs=["X"], outputs=["Out"])
+def cos(x: Float) -> Array:
+    """The cosine of X."""
+    return jnp.cos(x)
+
+
+@register_op("acos", inputs=["X"], outputs=["Out"])
+def acos(x: Float) -> Array:
+    """The angle whose cosine is X."""
+    return jnp.arccos(x)
+
+
 @register_op("tanh", inputs=["X"], outputs=["Out"])
 def tanh(x: Float) -> Array:
     """The hyperbolic tangent of X."""
@@ -49,6 +61,12 @@ def tanh(x: Float) -> Array:
 def sigmoid(x: Float) -> Array:
     """1 / (1 + exp(-X))."""
     return jax.nn.sigmoid(x)
+
+
+@register_op("logsigmoid", inputs=["X"], outputs=["Out"])
+def log_sigmoid(x: Float) -> Array:
+    """log(sigmoid(X)), which stays finite for any X."""
+    return jax.nn.log_sigmoid(x)
 
 
 @register_op("relu", inputs=["X"], outputs=["Out"])

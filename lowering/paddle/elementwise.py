@@ -14,9 +14,10 @@ from opcompiler.lowering.checks import (
     require_size,
     scalar,
 )
-from opcompiler.lowering.context import check
+from opcompiler.lowering.context import check, types_only
+from opcompiler.lowering.maths import kinks
 from opcompiler.lowering.paddle.conventions import broadcast_together, constant
-from opcompiler.lowering.registry import Array, Number, register_op
+from opcompiler.lowering.registry import Array, Flag, Number, register_op
 
 Binary = Callable[[Array, Array], Array]
 
@@ -173,9 +174,47 @@ def scale_and_shift(
 ) -> Array:
     """X * scale + bias, or (X + bias) * scale. For integers, both are truncated first."""
     factor, shift = constant(scale, x.dtype), constant(bias, x.dtype)
+    if is_floating(x.dtype) and not types_only() and bias:
+        # XLA would add up the constants of `1 - p + 1e-7` first, and lose most of the small one.
+        shift = lax.optimization_barrier(shift)
     if scale_tensor is not None:
         factor = lax.stop_gradient(scalar(scale_tensor, "ScaleTensor")).astype(x.dtype)
     return x * factor + shift if bias_after_scale else (x + shift) * factor
+
+
+@register_op("increment", inputs=["X"], outputs=["Out"])
+def increment(x: Number, *, step: float = 1.0) -> Array:
+    """X + step, for an X of one element."""
+    require_size(x.size, 1, "the number of elements of X")
+    return x + constant(step, x.dtype)
+
+
+@register_op("clip", inputs=["X", "Min", "Max"], outputs=["Out"])
+def clip(
+    x: Number,
+    min_tensor: Number | None = None,
+    max_tensor: Number | None = None,
+    *,
+    min: float,
+    max: float,
+) -> Array:
+    """X within [min, max]. The gradient on a bound is 0."""
+    low = constant(min, x.dtype) if min_tensor is None else scalar(min_tensor, "Min")
+    high = constant(max, x.dtype) if max_tensor is None else scalar(max_tensor, "Max")
+    if min_tensor is None and max_tensor is None:
+        require(min <= max, f"max is {max}, expected at least min, which is {min}")
+    else:
+        check(low <= high, "Max is below Min")
+    return kinks.clip(x, low.astype(x.dtype), high.astype(x.dtype))
+
+
+@register_op("where", inputs=["Condition", "X", "Y"], outputs=["Out"])
+def where(condition: Flag, x: Array, y: Array) -> Array:
+    """X where Condition holds, and Y elsewhere. All three have one shape."""
+    require_same_dtype(x, y)
+    require_shape(x, condition.shape, "X")
+    require_shape(y, condition.shape, "Y")
+    return jnp.where(condition, x, y)
 
 
 @register_op("sum", inputs=["X"], outputs=["Out"])

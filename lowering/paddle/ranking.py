@@ -1,5 +1,7 @@
 """Ops that rank, and ops from recommender and mixture-of-experts models that use ranks."""
 
+from typing import Literal
+
 import jax.numpy as jnp
 from jax import lax
 
@@ -44,6 +46,56 @@ def accuracy(values: Array, indices: Index, label: Index) -> tuple[Array, Array,
     correct = (indices == label).any(axis=1).sum(dtype=jnp.int32)
     total = jnp.asarray(indices.shape[0], jnp.int32)
     return correct.astype(jnp.float32) / jnp.maximum(total, 1).astype(jnp.float32), correct, total
+
+
+@register_op(
+    "auc",
+    inputs=["Predict", "Label", "StatPos", "StatNeg"],
+    outputs=["AUC", "StatPosOut", "StatNegOut"],
+)
+def auc(
+    predictions: Float,
+    labels: Index,
+    positives: Index,
+    negatives: Index,
+    *,
+    curve: Literal["ROC"] = "ROC",
+    num_thresholds: int = 4095,
+    slide_steps: int = 1,
+) -> tuple[Array, Array, Array]:
+    """Counts the last column of Predict into bins by label, and gives the area under the curve.
+
+    With `slide_steps` 0 the counts cover every batch so far. Otherwise they hold a row of bins for
+    each of that many recent batches, then the sum of those rows, then the number of batches.
+    """
+    require(num_thresholds > 0, f"num_thresholds is {num_thresholds}, expected at least 1")
+    require(slide_steps >= 0, f"slide_steps is {slide_steps}, expected 0 or more")
+    require_rank(predictions, 2, "Predict")
+    require_size(labels.size, predictions.shape[0], "the number of labels")
+    scores, labels, width = (
+        lax.stop_gradient(predictions[:, -1]),
+        labels.ravel(),
+        num_thresholds + 1,
+    )
+    check((scores >= 0) & (scores <= 1), "Predict holds a value outside [0, 1]")
+    bins = (scores.astype(jnp.promote_types(scores.dtype, "float32")) * num_thresholds).astype(int)
+
+    def count(counts: Array, chosen: Array, name: str) -> tuple[Array, Array]:
+        size = (slide_steps + 1) * width + bool(slide_steps)
+        require_size(counts.size, size, f"the number of elements of {name}")
+        flat = counts.ravel()
+        batch = jnp.zeros(width, counts.dtype).at[bins].add(chosen.astype(counts.dtype))
+        if not slide_steps:
+            return flat + batch, (flat + batch).reshape(counts.shape)
+        rows = flat[: slide_steps * width].reshape(-1, width).at[flat[-1] % slide_steps].set(batch)
+        total = rows.sum(0, dtype=counts.dtype)
+        return total, jnp.concatenate([rows.ravel(), total, flat[-1:] + 1]).reshape(counts.shape)
+
+    hits, positives = count(positives, labels > 0, "StatPos")
+    misses, negatives = count(negatives, labels == 0, "StatNeg")
+    hits, misses = hits.astype(jnp.float64), misses.astype(jnp.float64)
+    ordered = (hits * (misses.cumsum() - misses / 2)).sum()  # A pair in one bin counts as half.
+    return ordered / jnp.maximum(hits.sum() * misses.sum(), 1), positives, negatives
 
 
 @register_op(

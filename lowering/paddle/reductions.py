@@ -75,6 +75,24 @@ def frobenius_norm(
     return kinks.root((x * x).sum(_axes(x, dim, reduce_all), keepdims=keep_dim))
 
 
+@register_op("squared_l2_norm", **_REDUCTION)
+def squared_l2_norm(x: Float) -> Array:
+    """The sum of the squares of all elements, of shape [1]."""
+    return (x * x).sum().reshape(1)
+
+
+@register_op("logsumexp", **_REDUCTION)
+def logsumexp(
+    x: Float, *, axis: Ints = (0,), keepdim: bool = False, reduce_all: bool = False
+) -> Array:
+    """log(sum(exp(X))) over `axis`, without overflow."""
+    axes = _axes(x, axis, reduce_all)
+    peak = lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    result = jnp.log(jnp.exp(x - peak).sum(axes, keepdims=True)) + peak
+    return result if keepdim else result.squeeze(axes)
+
+
 @register_op("mean", **_REDUCTION)
 def mean(x: Float) -> Array:
     """The mean of all elements, as a scalar."""

@@ -30,6 +30,12 @@ def shape_of(x: Array) -> Array:
     return jnp.array(x.shape, jnp.int32)
 
 
+@register_op("size", inputs=["Input"], outputs=["Out"])
+def size_of(x: Array) -> Array:
+    """The number of elements of the input, as an int64 scalar."""
+    return jnp.array(x.size, jnp.int64)
+
+
 @register_op("reshape2", inputs=["X", "Shape", "ShapeTensor"], outputs=["Out", "XShape"])
 def reshape(
     x: Array,
