@@ -57,7 +57,7 @@ _BY_CODE: dict[int, DType] = {
 _SUPPORTED = {dtype: dtype for dtype in _BY_CODE.values()}
 
 
-def as_dtype(spec: DTypeLike) -> DType:
+def as_dtype(spec: DTypeLike | None) -> DType:
     """Converts a name, a NumPy type or a `VarType` code to a dtype that programs can hold."""
     try:
         if isinstance(spec, int):

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import as_dtype, format_type
+from opcompiler.ir.dtypes import as_dtype, format_type, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.lowering import context, registry
+from opcompiler.lowering.registry import Values
 
 _MOST_INPUTS_SHOWN = 6
 _NEEDS_A_VALUE = (
@@ -80,17 +81,50 @@ def call(
     token = context.current.set(surroundings)
     try:
         keywords = {**definition.bind(op), **(attrs or {})}
-        arguments = [_argument(spec, op, values) for spec in definition.inputs]
         with jax.named_scope(label(op)):
+            inputs = {name: values[name] for name in op.input_arg_names}
+            # With a gradient of its own, the function need not be one that JAX can differentiate.
+            given = jax.tree.map(_detached, inputs) if definition.gradient else inputs
+            arguments = [_argument(spec, op, given) for spec in definition.inputs]
             if definition.is_random:
                 keywords[registry.RANDOM_KEY] = surroundings.new_key()
-            return _outputs(op, definition, definition.function(*arguments, **keywords))
+            outputs = _outputs(op, definition, definition.function(*arguments, **keywords))
+            if definition.gradient:
+                return _with_gradient(definition.gradient, op, inputs, outputs)
+            return outputs
     except Error as error:
         raise explain(error, op, values) from None
     except Exception as error:
         raise explain(error, op, values) from error
     finally:
         context.current.reset(token)
+
+
+def _detached(x: jax.Array) -> jax.Array:
+    return lax.stop_gradient(x) if is_floating(x.dtype) else x
+
+
+def _with_gradient(
+    rule: registry.Gradient, op: Operator, inputs: Values, outputs: Values
+) -> Values:
+    """The outputs, whose gradient comes from `rule`. Higher orders differentiate the rule."""
+
+    def forward(inputs: Values, outputs: Values) -> tuple[Values, tuple[Values, Values]]:
+        outputs = attach(inputs, outputs)
+        return outputs, (inputs, outputs)
+
+    def backward(saved: tuple[Values, Values], cotangents: Values) -> tuple[Any, None]:
+        try:
+            grads = rule(op, *saved, cotangents)
+        except Exception as error:
+            cause = str(error) if isinstance(error, Error) else first_line(error)
+            failure = InvalidValueError(f"its registered gradient failed: {cause}")
+            raise explain(failure, op, saved[0]) from error
+        return {name: grads.get(name) for name in saved[0]}, None
+
+    attach: Any = jax.custom_vjp(lambda inputs, outputs: outputs)
+    attach.defvjp(forward, backward)
+    return dict(attach(inputs, outputs))
 
 
 def _argument(spec: registry.Input, op: Operator, values: Mapping[str, jax.Array]) -> Any:

@@ -20,8 +20,9 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering import keys
 from opcompiler.lowering.call import call, explain
 from opcompiler.lowering.context import Context
-from opcompiler.lowering.interpreter import Check, Interpreter, Question, Values
+from opcompiler.lowering.interpreter import Check, Interpreter, Question
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
+from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import operators
 
 

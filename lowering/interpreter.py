@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,8 @@ from opcompiler.lowering.checks import require_same_dtype, require_shape
 from opcompiler.lowering.context import Context, HostArray, Wait
 from opcompiler.lowering.folding import Folder
 from opcompiler.lowering.plan import Plan, draws_random_numbers
+from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import Backward, Step, operators
-
-Values: TypeAlias = dict[str, jax.Array]
 
 
 class Question(NamedTuple):

@@ -1,7 +1,7 @@
 """Walks a jaxpr with its inner calls laid flat."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -20,8 +20,12 @@ def evaluate(
     closed: Any,
     arguments: Sequence[Any],
     apply: Callable[[JaxprEqn, Sequence[Any]], list[Any]] = bind,
+    whole: Container[str] = (),
 ) -> list[Any]:
-    """Evaluates a closed jaxpr, giving `apply` each equation under its original name."""
+    """Evaluates a closed jaxpr, giving `apply` each equation under its original name.
+
+    A call whose primitive is in `whole` is one equation.
+    """
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
@@ -31,8 +35,8 @@ def evaluate(
     for eqn in jaxpr.eqns:
         operands, name = list(map(read, eqn.invars)), str(eqn.source_info.name_stack)
         with jax.named_scope(name) if name else contextlib.nullcontext():
-            if inner := _CALLS.get(eqn.primitive.name):
-                results = evaluate(eqn.params[inner], operands, apply)
+            if (kind := eqn.primitive.name) in _CALLS and kind not in whole:
+                results = evaluate(eqn.params[_CALLS[kind]], operands, apply, whole)
             else:
                 results = apply(eqn, operands)
         values.update(zip(eqn.outvars, results, strict=True))

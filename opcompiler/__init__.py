@@ -1,8 +1,19 @@
 """An op-level compiler: static programs of layer-helper ops, lowered to JAX and XLA."""
 
-from opcompiler import fluid, initializer, layers, static, unique_name
+from opcompiler import (
+    fluid,
+    initializer,
+    layers,
+    losses,
+    metrics,
+    optimizer,
+    static,
+    testing,
+    unique_name,
+)
 from opcompiler.backward import append_backward, gradients
 from opcompiler.compiler import Compiled, compile
+from opcompiler.custom_gradient import register_gradient
 from opcompiler.eager import disable_static, enable_static, in_dygraph_mode, to_tensor
 from opcompiler.executor import CPUPlace, CUDAPlace, Executor, TPUPlace
 from opcompiler.framework import (
@@ -16,6 +27,7 @@ from opcompiler.framework import (
     name_scope,
     program_guard,
 )
+from opcompiler.gradient_stats import GradientStats
 from opcompiler.ir.dtypes import as_dtype as _as_dtype
 from opcompiler.ir.errors import Error, UnsupportedOpError
 from opcompiler.ir.program import Operator
@@ -23,7 +35,7 @@ from opcompiler.layer_helper import LayerHelper, ParamAttr
 from opcompiler.layers import bmm, histogram
 from opcompiler.lowering.context import static_value
 from opcompiler.lowering.registry import register_op
-from opcompiler.model import Model, load, save
+from opcompiler.model import Model, load, restore, save
 from opcompiler.scope import Scope, global_scope, scope_guard, seed
 from opcompiler.validation import check_type, check_variable_and_dtype
 
@@ -40,6 +52,7 @@ __all__ = [
     "Compiled",
     "Error",
     "Executor",
+    "GradientStats",
     "LayerHelper",
     "Model",
     "Operator",
@@ -74,14 +87,20 @@ __all__ = [
     "int64",
     "layers",
     "load",
+    "losses",
+    "metrics",
     "name_scope",
+    "optimizer",
     "program_guard",
+    "register_gradient",
     "register_op",
+    "restore",
     "save",
     "scope_guard",
     "seed",
     "static",
     "static_value",
+    "testing",
     "to_tensor",
     "unique_name",
 ]

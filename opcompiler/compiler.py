@@ -13,8 +13,9 @@ from opcompiler import feeds
 from opcompiler.framework import Names, Program, names_of
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import FREE, is_floating
-from opcompiler.ir.errors import InvalidValueError, suggestion
+from opcompiler.ir.errors import Error, InvalidValueError, suggestion
 from opcompiler.lowering import hlo
+from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Arguments, Executable
 from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan
 from opcompiler.scope import Scope
@@ -98,7 +99,12 @@ class Compiled:
             return _apply(executable, state, feed)[0]
 
         with jax.enable_x64(True):
-            exported = jax.export.export(jax.jit(program), platforms=platforms)(inputs)
+            try:
+                exported = jax.export.export(jax.jit(program), platforms=platforms)(inputs)
+            except (NotImplementedError, ValueError) as error:  # A host callback, for one.
+                if isinstance(error, Error):
+                    raise
+                raise InvalidValueError(f"JAX cannot export this: {first_line(error)}") from error
         files.write_atomically(Path(path), exported.serialize())
 
     def _make_plan(self, fed: Collection[str], update_state: bool = True) -> Plan:
@@ -113,7 +119,7 @@ class Compiled:
         return self._executables[key]
 
     def _state(self, plan: Plan) -> State:
-        self._scope._prepare(plan, self._program.random_seed)
+        self._scope._prepare(plan, self._program.random_seed, self._program._lineage)
         names = [*plan.state, *plan.updates, *[RANDOM_STATE] * plan.is_random]
         return {name: self._scope[name] for name in names if name in self._scope}
 

@@ -1,6 +1,7 @@
 """Eager mode: the default program runs each op as it is appended, and keeps none."""
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from opcompiler.lowering import keys
 from opcompiler.lowering.call import explain
 from opcompiler.lowering.executable import run_one
 from opcompiler.lowering.plan import RANDOM_STATE
-from opcompiler.scope import global_scope
+from opcompiler.scope import Scope, global_scope
 
 
 class _EagerBlock(Block):
@@ -38,7 +39,7 @@ class _EagerBlock(Block):
                 raise explain(InvalidValueError(f"{name} has no value yet"), op, self.vars)
             inputs[name] = value
         with jax.enable_x64(True):
-            outputs = run_one(op, inputs, _next_key)
+            outputs = run_one(op, inputs, lambda: _next_key(global_scope()))
         for name, value in outputs.items():
             _hold(self.vars[name], value)
         return op
@@ -54,11 +55,19 @@ def _hold(variable: Variable, value: jax.Array) -> Variable:
     return variable
 
 
-def _next_key() -> jax.Array:
-    scope = global_scope()
-    scope._start_random_state(0)
+def _next_key(scope: Scope) -> jax.Array:
+    scope._start_random_state()
     key, scope[RANDOM_STATE] = keys.advance(scope[RANDOM_STATE])
     return key
+
+
+def initialize(name: str, ops: Iterable[Operator], scope: Scope) -> None:
+    """Runs the ops of an initializer at once, and stores the value that they give `name`."""
+    values: dict[str, jax.Array] = {}
+    with jax.enable_x64(True):
+        for op in ops:
+            values |= run_one(op, values, lambda: _next_key(scope))
+    scope[name] = values[name]
 
 
 _EAGER = _EagerProgram()

@@ -106,7 +106,7 @@ class Executor:
         self, executable: Executable, program: Program, feed: feeds.Feed, scope: Scope
     ) -> Result:
         values = feeds.gather(executable.plan, feed, self._device)
-        scope._prepare(executable.plan, program.random_seed)
+        scope._prepare(executable.plan, program.random_seed, program._lineage)
         values |= scope._read(executable.constant, self._device)
         carried = scope._surrender(executable.carried, self._device)
         fetches, effects = executable.run(values, carried, scope._store)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+import opcompiler.lowering.native
 import opcompiler.lowering.paddle  # noqa: F401 - registers the ops
 from opcompiler import arithmetic, unique_name
 from opcompiler.ir import passes, text
@@ -280,6 +281,8 @@ class Program(ir.Program[Block]):
     def __init__(self) -> None:
         super().__init__()
         self._own_scope: Scope | None = None  # A loaded program keeps its weights with it.
+        self._startup: Program | None = None  # The one that gives its state first values.
+        self._lineage = object()  # Shared with its copies.
         self._compiled: tuple[object, dict[Any, Any]] = None, {}
 
     def _new_block(self) -> Block:
@@ -303,7 +306,8 @@ class Program(ir.Program[Block]):
 
     def with_ops(self, ops: Iterable[ir.Operator], dropped: Iterable[str] = ()) -> Self:
         copy = super().with_ops(ops, dropped)
-        copy._own_scope = self._own_scope
+        copy._own_scope, copy._startup = self._own_scope, self._startup
+        copy._lineage = self._lineage
         return copy
 
     def clone(self, for_test: bool = False) -> Self:
@@ -335,6 +339,7 @@ def _in_test_mode(op: ir.Operator) -> ir.Operator:
 
 _programs = contextvars.ContextVar("programs", default=(Program(), Program()))
 _name_scopes: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("names", default=())
+_training_only = contextvars.ContextVar("training_only", default=False)
 
 
 def default_main_program() -> Program:
@@ -378,9 +383,20 @@ def name_scope(prefix: str) -> Iterator[None]:
         _name_scopes.reset(token)
 
 
+@contextlib.contextmanager
+def training_only(flag: bool = True) -> Iterator[None]:
+    """Marks the ops built inside the block as ones that a clone for testing leaves out."""
+    token = _training_only.set(flag)
+    try:
+        yield
+    finally:
+        _training_only.reset(token)
+
+
 def new_operator(op_type: str) -> ir.Operator:
     """An op with no slots yet, which knows its name scope and the user's line."""
-    return ir.Operator(str(op_type), {}, {}, {}, "/".join(_name_scopes.get()), origin=user_line())
+    scope = "/".join(_name_scopes.get())
+    return ir.Operator(str(op_type), {}, {}, {}, scope, _training_only.get(), user_line())
 
 
 def data(

@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from opcompiler import unique_name
+from opcompiler import eager, unique_name
 from opcompiler.framework import (
     Names,
     Program,
     Variable,
     default_main_program,
     default_startup_program,
+    training_only,
 )
 from opcompiler.initializer import Constant, Initializer, Xavier
 from opcompiler.ir.dtypes import FREE, DType, DTypeLike, as_dtype, as_shape, is_floating
@@ -131,13 +132,18 @@ class LayerHelper:
         return self.create_variable(name, *args, **kwargs), is_new
 
     def set_variable_initializer(self, var: Variable, initializer: Initializer) -> None:
-        """Has the startup program give `var` its first value."""
+        """Has the startup program give `var` its first value. A loaded program gets it at once."""
         check_type(var, "var", Variable, self.layer_type)
         if not callable(initializer):
             check_type(initializer, "initializer", Initializer, self.layer_type)
-        startup = self.startup_program.global_block()
-        initializer(startup.create_var(var.name, var.shape, var.dtype, persistable=True), startup)
-        var.persistable = True
+        main, startup = var.block.program, self.startup_program.global_block()
+        target = startup.create_var(var.name, var.shape, var.dtype, persistable=True)
+        earlier = len(startup.ops)
+        with training_only(False):
+            initializer(target, startup)
+        var.persistable, main._startup = True, startup.program
+        if main._own_scope is not None and var.name not in main._own_scope:
+            eager.initialize(var.name, startup.ops[earlier:], main._own_scope)
 
     def create_parameter(
         self,

@@ -95,13 +95,29 @@ def save(
     archive.write(contents, Path(path))
 
 
+def restore(program: Program, path: PathLike, *, scope: Scope | None = None) -> None:
+    """Gives a program that was built again the state in a file, to go on from where that was saved.
+
+    The file must have a value for all the state that the program reads. If not, nothing changes.
+    """
+    check_type(program, "program", Program, "restore")
+    saved = load(path).scope
+    names = [variable.name for variable in program.list_vars() if variable.persistable]
+    state: dict[str, Any] = {k: np.asarray(saved[k]) for k in [*names, RANDOM_STATE] if k in saved}
+    with files.about(Path(path)):
+        advice = "; to get the same names again, build the program under unique_name.guard()"
+        _check_state(Archive(program, state, [], []), advice)
+    program._scope(scope).update(state)
+
+
 def _check_state(contents: Archive[Program], advice: str = "") -> None:
     """Requires a value for the state that is read, and the declared type unless ops change it."""
     block = contents.program.global_block()
     for name in sources(block.ops):
         if block.vars[name].persistable and name not in contents.state:
             raise InvalidValueError(f"there is no value for {block.vars[name]!r}{advice}")
-    written = {name for op in block.ops for name in op.output_arg_names}
+    # An optimizer never changes a type.
+    written = {name for op in block.ops if not op.training_only for name in op.output_arg_names}
     for name, value in contents.state.items():
         if name == RANDOM_STATE:
             if value.dtype != "uint32" or value.shape != (2,):

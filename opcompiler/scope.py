@@ -14,6 +14,8 @@ from opcompiler.ir.dtypes import as_dtype
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
 
+_EVERY_PROGRAM = object()
+
 
 class Scope(MutableMapping[str, jax.Array]):
     """A mapping from names to arrays. An array that is read from it is never changed by a run."""
@@ -22,6 +24,9 @@ class Scope(MutableMapping[str, jax.Array]):
         self._arrays: dict[str, jax.Array] = {}
         self._lent: set[str] = set()  # Held outside too, so a run must not update them in place.
         self._device: Any = None
+        # The seeds that have started the random state, each with the programs that it did so for.
+        # None if the state was set outright, which outranks a program's seed.
+        self._seeded: set[tuple[int, object]] | None = set()
 
     def __getitem__(self, name: str) -> jax.Array:
         array = self._arrays[name]
@@ -33,6 +38,8 @@ class Scope(MutableMapping[str, jax.Array]):
         dtype = np.uint32 if name == RANDOM_STATE else as_dtype(array.dtype)
         self._arrays[name] = self._placed(array.astype(dtype, copy=False))
         self._lent.add(name)
+        if name == RANDOM_STATE:
+            self._seeded = None
 
     def __delitem__(self, name: str) -> None:
         del self._arrays[name]
@@ -57,8 +64,8 @@ class Scope(MutableMapping[str, jax.Array]):
             placed: jax.Array = jax.device_put(array, self._device)
         return placed
 
-    def _prepare(self, plan: Plan, seed: int) -> None:
-        """Makes sure that all the state a plan reads is here."""
+    def _require(self, plan: Plan) -> None:
+        """Raises unless all the variables that a plan reads are here."""
         if not plan.state.keys() <= self._arrays.keys():
             missing = [name for name in plan.state if name not in self]
             others = f" (nor do {len(missing) - 1} more)" if len(missing) > 1 else ""
@@ -66,12 +73,22 @@ class Scope(MutableMapping[str, jax.Array]):
                 f"{missing[0]} has no value in the scope{others}; run the startup program first"
                 + plan.state[missing[0]].describe()
             )
-        if plan.is_random:
-            self._start_random_state(seed)
 
-    def _start_random_state(self, seed: int) -> None:
-        if RANDOM_STATE not in self:
-            self[RANDOM_STATE] = _random_state(seed or _seed)
+    def _prepare(self, plan: Plan, seed: int, lineage: object) -> None:
+        """Gets ready for a run of a program with this `random_seed`."""
+        self._require(plan)
+        if not (plan.feeds or plan.state or plan.fetches):  # A startup program begins a new run.
+            self._seeded, lineage = set(), _EVERY_PROGRAM
+        if plan.is_random:
+            self._start_random_state(seed, lineage)
+
+    def _start_random_state(self, seed: int = 0, lineage: object = None) -> None:
+        seeded = self._seeded
+        if seed and seeded is not None and not seeded & {(seed, lineage), (seed, _EVERY_PROGRAM)}:
+            seeded.add((seed, lineage))
+        elif RANDOM_STATE in self:
+            return
+        self[RANDOM_STATE], self._seeded = _random_state(seed or _seed), seeded
 
     def _read(self, names: Iterable[str], device: Any) -> dict[str, jax.Array]:
         """Values for a run on `device`. The whole scope moves there if it was elsewhere."""

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opcompiler import layers
-from opcompiler.backward import append_backward
 from opcompiler.compiler import compile
 from opcompiler.executor import Executor
 from opcompiler.framework import Program, Variable, data, name_scope, program_guard
 from opcompiler.layer_helper import LayerHelper
+from opcompiler.optimizer import SGD
 from opcompiler.scope import Scope
 
 STEPS = 200
@@ -37,14 +37,6 @@ def dense(input: Variable, width: int, size: int, act: str | None = None) -> Var
     return helper.append_activation(helper.append_bias_op(product))
 
 
-def descend(loss: Variable, rate: float) -> None:
-    helper = LayerHelper("sgd")
-    step = layers.fill_constant([1], "float32", rate)
-    for parameter, gradient in append_backward(loss):
-        inputs = {"Param": parameter, "Grad": gradient, "LearningRate": step}
-        helper.append_op(type="sgd", inputs=inputs, outputs={"ParamOut": parameter})
-
-
 def _table() -> NDArray[Any]:
     with resources.files(__name__).joinpath("diabetes.csv").open() as file:
         table = np.loadtxt(file, np.float32, delimiter=",", skiprows=1)
@@ -60,8 +52,7 @@ def run() -> Report:
             prediction = dense(dense(x, 10, 16, act="tanh"), 16, 1)
         with name_scope("loss"):
             loss = layers.mean(layers.square(prediction - y))
-        with name_scope("update"):
-            descend(loss, rate=0.05)
+        SGD(0.05).minimize(loss)
 
     held_out, training = np.split(_table(), [HELD_OUT])
     mean, deviation = training.mean(axis=0), training.std(axis=0)

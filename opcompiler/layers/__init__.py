@@ -2,8 +2,10 @@
 
 from opcompiler.layers.maths import (
     abs,
+    acos,
     bmm,
     check_finite_and_unscale,
+    clip,
     elementwise_add,
     elementwise_div,
     elementwise_max,
@@ -36,6 +38,7 @@ from opcompiler.layers.maths import (
     sqrt,
     square,
     tanh,
+    where,
 )
 from opcompiler.layers.nn import (
     accuracy,
@@ -78,10 +81,12 @@ from opcompiler.layers.vision import (
 __all__ = [
     "abs",
     "accuracy",
+    "acos",
     "assign",
     "bmm",
     "cast",
     "check_finite_and_unscale",
+    "clip",
     "concat",
     "correlation",
     "create_global_var",
@@ -142,4 +147,5 @@ __all__ = [
     "tanh",
     "topk",
     "transpose",
+    "where",
 ]

@@ -101,6 +101,7 @@ def _segment(how: str) -> _Segment:
 
 
 abs = _unary("abs")
+acos = _unary("acos")
 exp = _unary("exp")
 log = _unary("log")
 mean = _unary("mean")
@@ -151,6 +152,16 @@ def scale(
     tensor, number = (scale, None) if isinstance(scale, Variable) else (None, scale)
     attrs = {"scale": number, "bias": bias, "bias_after_scale": bias_after_scale}
     return emit("scale", {"X": x, "ScaleTensor": tensor}, attrs, name=name)
+
+
+def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
+    """`x` within [min, max]."""
+    return emit("clip", {"X": x}, {"min": min, "max": max}, name=name)
+
+
+def where(condition: Variable, x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """`x` where `condition` holds, and `y` elsewhere. All three have one shape."""
+    return emit("where", {"X": x, "Y": y, "Condition": condition}, name=name)
 
 
 def inplace_add(x: Variable, bias: float) -> Variable:

@@ -1,0 +1,148 @@
+"""Training with products in half precision, and weights and everything else in float32."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from opcompiler import arguments, layers, unique_name
+from opcompiler.framework import Block, Names, Variable
+from opcompiler.ir.dtypes import DType, DTypeLike, as_dtype, is_floating
+from opcompiler.ir.errors import Error, InvalidTypeError
+from opcompiler.ir.passes import sources, upstream
+from opcompiler.ir.program import Operator
+from opcompiler.lowering import registry
+from opcompiler.optimizer.base import Optimizer, Pairs, Update, gradients_of
+from opcompiler.optimizer.state import new_state
+
+_PRODUCTS = (
+    *("bmm", "fused_gemm_epilogue", "matmul_v2"),
+    *("conv2d", "conv2d_transpose", "depthwise_conv2d"),
+)
+
+
+class MixedPrecision(Optimizer):
+    """Wraps an optimizer, and runs the products and convolutions behind the loss in `dtype`.
+
+    `ops` names more op types to run so. With float16, gradients are taken of a multiple of the
+    loss, so that small ones survive. That scale grows by `incr_ratio` after `incr_every_n_steps`
+    good steps, and shrinks by `decr_ratio` after `decr_every_n_nan_or_inf` bad ones. With either
+    dtype, a step whose gradients are not finite is skipped.
+    """
+
+    found_inf: Variable
+    """After `minimize`, whether the step overflowed."""
+
+    loss_scaling: Variable
+    """After `minimize`, the scale. With bfloat16 it stays 1."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        dtype: DTypeLike = "bfloat16",
+        *,
+        ops: Collection[str] = (),
+        init_loss_scaling: float = 2.0**15,
+        incr_every_n_steps: int = 1000,
+        decr_every_n_nan_or_inf: int = 1,
+        incr_ratio: float = 2.0,
+        decr_ratio: float = 0.5,
+    ) -> None:
+        if not isinstance(optimizer, Optimizer) or isinstance(optimizer, MixedPrecision):
+            message = f"optimizer is {optimizer!r}, expected one such as Adam()"
+            arguments.refuse(message, InvalidTypeError)
+        super().__init__(optimizer._parameters, optimizer._clip)
+        try:
+            self._dtype = as_dtype(dtype)
+        except Error as error:
+            arguments.refuse(f"dtype: {error}", type(error))
+        arguments.choice(self._dtype.name, "dtype", ["bfloat16", "float16"])
+        for op_type in ops:
+            if op_type not in registry.registered():
+                arguments.refuse(f"ops holds {op_type!r}, which is not the type of an op")
+        self._optimizer, self._op_types = optimizer, {*_PRODUCTS, *ops}
+        self._start = arguments.number(init_loss_scaling, "init_loss_scaling", "(0, 3e38)")
+        self._attrs = {
+            "incr_every_n_steps": arguments.count(incr_every_n_steps, "incr_every_n_steps"),
+            "decr_every_n_nan_or_inf": arguments.count(
+                decr_every_n_nan_or_inf, "decr_every_n_nan_or_inf"
+            ),
+            "incr_ratio": arguments.number(incr_ratio, "incr_ratio", "[1, inf)"),
+            "decr_ratio": arguments.number(decr_ratio, "decr_ratio", "(0, 1]"),
+            "stop_update": self._dtype != "float16",
+        }
+
+    def _step(
+        self, loss: Variable, trained: Sequence[Variable], no_grad_set: Names | None
+    ) -> Pairs:
+        block = loss.block
+        forward = [op for op in upstream(block.ops, [loss.name]) if not op.training_only]
+        _narrow(block, {op for op in forward if op.type in self._op_types}, self._dtype)
+        start = 1 if self._attrs["stop_update"] else self._start
+        scale = self.loss_scaling = new_state("loss_scaling", [1], "float32", start)
+        pairs = gradients_of(layers.scale(loss.astype("float32"), scale), trained, no_grad_set)
+        grads, self.found_inf = layers.check_finite_and_unscale([g for _, g in pairs], scale)
+
+        earlier = len(block.ops)
+        self._apply(loss, pairs)
+        statistics = [x for x in _updated(block, forward) if x.dtype and is_floating(x.dtype)]
+        _undo_if(self.found_inf, [*statistics, *_updated(block, block.ops[earlier:])])
+
+        good, bad = (new_state(f"loss_scaling_{x}_steps", [1], "int32") for x in ("good", "bad"))
+        streaks = {"InGoodSteps": good, "InBadSteps": bad}
+        block.append_op(
+            "update_loss_scaling",
+            {"X": grads, "FoundInfinite": self.found_inf, "PrevLossScaling": scale, **streaks},
+            {"LossScaling": scale, "OutGoodSteps": good, "OutBadSteps": bad},
+            self._attrs,
+        )
+        return pairs
+
+    def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
+        self._optimizer._update(loss, updates)
+
+
+def _narrow(block: Block, chosen: Collection[Operator], dtype: DType) -> None:
+    """Has the `chosen` ops work in `dtype`, between casts, so that no variable changes its type."""
+
+    def stand_in(name: str) -> str:
+        variable = block.vars[name]
+        if variable.dtype != "float32":
+            return name
+        narrow = unique_name.generate(f"{name}.{dtype.name}", block.vars)
+        return block.create_var(narrow, variable.shape, dtype).name
+
+    def cast(op: Operator, sources: list[str], targets: list[str]) -> None:
+        for source, target in zip(sources, targets, strict=True):
+            if source != target:
+                attrs = {"out_dtype": as_dtype(block.vars[target].dtype).name}
+                slots = {"X": (source,)}, {"Out": (target,)}
+                block.append(Operator("cast", *slots, attrs, op.scope, origin=op.origin))
+
+    ops, block.ops = block.ops, []
+    for op in ops:
+        if op not in chosen:
+            block.append(op)
+            continue
+        inputs = {slot: tuple(map(stand_in, names)) for slot, names in op.inputs.items()}
+        outputs = {slot: tuple(map(stand_in, names)) for slot, names in op.outputs.items()}
+        narrow = dataclasses.replace(op, inputs=inputs, outputs=outputs)
+        cast(op, op.input_arg_names, narrow.input_arg_names)
+        block.append(narrow)
+        cast(op, narrow.output_arg_names, op.output_arg_names)
+
+
+def _updated(block: Block, ops: Sequence[Operator]) -> list[Variable]:
+    """The state that `ops` read and then overwrite. One in test mode leaves its state alone."""
+    read = sources(ops)
+    written = (name for op in ops if not op.attrs.get("is_test") for name in op.output_arg_names)
+    variables = (block.vars[name] for name in dict.fromkeys(written) if name in read)
+    return [variable for variable in variables if variable.persistable]
+
+
+def _undo_if(flag: Variable, state: Sequence[Variable]) -> None:
+    """Gives `state` back the values that it had at the start of the run, if `flag` is set."""
+    block = flag.block
+    ops, block.ops = block.ops, []
+    before = [layers.assign(variable) for variable in state]
+    for op in ops:
+        block.append(op)
+    block.append_op("oc.select", {"Condition": flag, "X": before, "Y": state}, {"Out": state})

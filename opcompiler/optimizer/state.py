@@ -1,0 +1,14 @@
+"""What an optimizer keeps from step to step."""
+
+from collections.abc import Iterable
+
+from opcompiler import layers, unique_name
+from opcompiler.framework import Variable, default_main_program
+from opcompiler.ir.dtypes import DTypeLike, as_dtype
+
+
+def new_state(
+    prefix: str, shape: Iterable[int], dtype: DTypeLike | None, value: float = 0
+) -> Variable:
+    name = unique_name.generate(prefix, default_main_program().global_block().vars)
+    return layers.create_global_var(shape, value, as_dtype(dtype), name=name)

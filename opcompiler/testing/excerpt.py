@@ -1,0 +1,160 @@
+"""The part of a program that a check looks at, which it can run again in other dtypes."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import jax
+import numpy as np
+
+from opcompiler import feeds, unique_name
+from opcompiler.compiler import Compiled, compile
+from opcompiler.framework import Block, Program, Variable
+from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.program import Operator
+from opcompiler.lowering import registry
+from opcompiler.lowering.context import HostArray
+from opcompiler.lowering.plan import RANDOM_STATE, make_plan
+from opcompiler.lowering.registry import GRADIENTS
+from opcompiler.lowering.schedule import Backward, Step, operators
+from opcompiler.scope import Scope
+from opcompiler.testing.report import describe
+
+Arrays: TypeAlias = dict[str, HostArray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Excerpt:
+    """Each name stands for one value, and state is an input like any other. Nothing is stored."""
+
+    ops: Sequence[Operator]
+    inputs: Arrays
+    outputs: Sequence[str]
+    stopped: Collection[str] = ()  # The values whose variable has stop_gradient set.
+    stored: Collection[str] = ()  # The inputs that came from the scope.
+
+    @classmethod
+    def of(cls, targets: Sequence[Variable], feed: feeds.Feed, scope: Scope | None) -> Self:
+        block = targets[0].block
+        flagged = {name for name, variable in block.vars.items() if variable.stop_gradient}
+        names = [target.name for target in targets]
+        plan = make_plan(block, feeds.fed_names(feed), names, update_state=False, detached=flagged)
+        scope = block.program._scope(scope)
+        scope._require(plan)
+        with jax.enable_x64(True):
+            inputs = feeds.gather(plan, feed) | {name: scope[name] for name in plan.state}
+        barriers = _barriers(plan.steps)
+        ops = [
+            dataclasses.replace(op, attrs={"stopped": barriers[op]}) if op in barriers else op
+            for op in sorted(set(operators(plan.steps)), key=lambda op: op.idx)
+        ]
+        arrays = {name: np.asarray(inputs[name]) for name in block.vars if name in inputs}
+        return cls(ops, arrays, plan.fetches, {*plan.detached, *flagged & set(inputs)}, plan.state)
+
+    @property
+    def floats(self) -> list[str]:
+        return [name for name, x in self.inputs.items() if is_floating(x.dtype)]
+
+    @property
+    def differentiable(self) -> list[str]:
+        """The inputs that take a gradient. Data does not by default, so if none does, all data."""
+        chosen = [name for name in self.floats if name not in self.stopped]
+        return chosen or [name for name in self.floats if name not in self.stored]
+
+    def with_inputs(self, inputs: Arrays) -> Self:
+        return dataclasses.replace(self, inputs=self.inputs | inputs)
+
+    def in_dtype(self, dtype: DType) -> Self:
+        with np.errstate(over="ignore"):
+            return self.with_inputs({name: self.inputs[name].astype(dtype) for name in self.floats})
+
+    def build(self, *, float64: bool = False) -> Program:
+        """A program of these ops for these inputs, in which constants follow the inputs' dtype.
+
+        With `float64`, so do casts, and whatever an op returns.
+        """
+        program = Program()
+        block = program.global_block()
+        for name, x in self.inputs.items():
+            block.create_var(name, x.shape, x.dtype, is_data=True)
+        for name in (name for op in self.ops for name in op.output_arg_names):
+            block.create_var(name)
+        varying = set(self.floats)
+        with unique_name.guard():
+            for op in self.ops:
+                if op.type == GRADIENTS:
+                    for name, grad in zip(op.input("Inputs"), op.output("Grads"), strict=True):
+                        like = block.vars[name]
+                        block.vars[grad].shape, block.vars[grad].dtype = like.shape, like.dtype
+                    block.append(op)
+                else:
+                    _append_retyped(block, _widened(op) if float64 else op, varying, float64)
+                if not varying.isdisjoint(op.input_arg_names):
+                    varying.update(n for n in op.output_arg_names if _float(block, n) is not None)
+        return program
+
+    def values(self, program: Program, names: Sequence[str] | None = None) -> Arrays:
+        """The inputs, and what `program` computes for `names`: by default, everything."""
+        if names is None:
+            names = [name for op in self.ops for name in op.output_arg_names]
+        results = evaluate(compile(program, names, scope=Scope()), self.inputs)
+        return self.inputs | dict(zip(names, results, strict=True))
+
+    def origin_of_non_finite(self, values: Arrays) -> str:
+        """Follows the outputs upstream, since an infinity elsewhere may be a harmless mask."""
+        suspects, origin = set(self.outputs), "an input"
+        for op in reversed(self.ops):
+            if non_finite(values, suspects.intersection(op.output_arg_names)):
+                suspects.update(op.input_arg_names)
+                origin = describe(op)
+        return origin
+
+
+def non_finite(arrays: Arrays, names: Iterable[str]) -> list[float]:
+    """A NaN or an infinity from each of the named arrays that is there and has one."""
+    found = (arrays[name].astype(np.float64) for name in names if name in arrays)
+    return [x[~np.isfinite(x)][0] for x in found if not np.isfinite(x).all()]
+
+
+def evaluate(compiled: Compiled, feed: Mapping[str, Any]) -> list[HostArray]:
+    """The fetches. Random ops draw the same numbers every time."""
+    state, needed = {RANDOM_STATE: np.ones(2, np.uint32)}, compiled.feed_names
+    return list(map(np.asarray, compiled.fn(state, {name: feed[name] for name in needed})[0]))
+
+
+def _barriers(steps: Sequence[Step]) -> dict[Operator, tuple[str, ...]]:
+    found: dict[Operator, tuple[str, ...]] = {}
+    for step in steps:
+        if isinstance(step, Backward):
+            found |= {step.op: tuple(step.stopped), **_barriers(step.forward)}
+    return found
+
+
+def _float(block: Block, name: str) -> DType | None:
+    dtype = block.vars[name].dtype
+    return dtype if dtype is not None and is_floating(dtype) else None
+
+
+def _widened(op: Operator) -> Operator:
+    """The op, with float64 in every attribute that names a floating-point dtype."""
+    definition = registry.definition(op)
+    attrs = {name: x.default for name, x in definition.attrs.items()} | definition.bind(op)
+    floats = [name for name, x in attrs.items() if isinstance(x, np.dtype) and is_floating(x)]
+    return dataclasses.replace(op, attrs={**op.attrs, **dict.fromkeys(floats, "float64")})
+
+
+def _append_retyped(block: Block, op: Operator, varying: Collection[str], float64: bool) -> None:
+    """Appends `op`, with its floating-point inputs cast to the widest of those that vary."""
+    dtypes = {n: dtype for n in op.input_arg_names if (dtype := _float(block, n)) is not None}
+    candidates = [dtype for name, dtype in dtypes.items() if name in varying]
+    widest = max(candidates, key=lambda dtype: dtype.itemsize, default=None)
+    casts = {
+        name: block.vars[name].astype(widest).name
+        for name, dtype in dtypes.items()
+        if widest is not None and dtype != widest
+    }
+    inputs = {slot: tuple(casts.get(n, n) for n in names) for slot, names in op.inputs.items()}
+    block._add(dataclasses.replace(op, inputs=inputs))
+    for name in op.output_arg_names * float64:
+        if (dtype := _float(block, name)) is not None and dtype != "float64":
+            block.append_op("cast", {"X": name}, {"Out": name}, {"out_dtype": "float64"})

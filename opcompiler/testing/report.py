@@ -1,0 +1,21 @@
+"""What a check says."""
+
+import dataclasses
+
+from opcompiler.ir.program import Operator
+
+
+@dataclasses.dataclass
+class Report:
+    """What a check that passed covered, and what it noticed or had to leave out."""
+
+    checked: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def __str__(self) -> str:
+        return "\n".join([f"checked {', '.join(self.checked) or 'nothing'}", *self.notes])
+
+
+def describe(op: Operator) -> str:
+    place = f", built at {op.origin}" * bool(op.origin)
+    return f"{op.type} (writing {op.output_arg_names[0]}{place})"
