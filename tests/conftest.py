@@ -6,6 +6,7 @@ import jax
 import pytest
 
 import opcompiler as oc
+from opcompiler.lowering import registry
 
 jax.config.update("jax_num_cpu_devices", 2)  # So that placement can be tested without a GPU.
 hypothesis.settings.register_profile(
@@ -25,6 +26,12 @@ def fresh_defaults():
         oc.unique_name.guard(),
     ):
         yield
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Ops and gradients that the test registers are forgotten afterwards."""
+    monkeypatch.setattr(registry, "_OPS", dict(registry.registered()))
 
 
 @pytest.fixture

@@ -11,9 +11,8 @@ import opcompiler as oc
 from opcompiler.ir.dtypes import fits
 from opcompiler.lowering.registry import registered
 
-CASES = [
-    c for path in sorted(Path(__file__).parent.glob("cases/*.jsonl")) for c in read_cases(path)
-]
+FOLDER = Path(__file__).parent / "cases"
+CASES = read_cases(FOLDER / "paddle.jsonl") + read_cases(FOLDER / "recorded.jsonl")
 VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.values())
@@ -120,6 +119,6 @@ def test_eagerly(case):
 
 
 def test_every_op_has_a_case():
-    ours = {k for k, op in registered().items() if op.function.__module__.startswith("opcompiler")}
+    ours = {k for k, op in registered().items() if ".lowering.paddle." in op.function.__module__}
     tested_by_distribution = {"uniform_random", "gaussian_random", "truncated_gaussian_random"}
     assert ours - {op["type"] for case in VALID for op in case["ops"]} == tested_by_distribution

@@ -17,7 +17,7 @@ WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text("utf-8"
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_examples(page, tmp_path, monkeypatch):
+def test_examples(page, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {}
     for source in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
@@ -38,7 +38,13 @@ def test_every_layer_is_listed():
     assert set(oc.layers.__all__) <= set(listed)
 
 
+def test_every_loss_optimizer_and_metric_is_described():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    for module in (oc.losses, oc.optimizer, oc.metrics, oc.testing):
+        assert set(module.__all__) <= set(re.findall(r"`(\w+)", text))
+
+
 def test_the_readme_counts_the_ops():
     modules = [op.function.__module__ for op in registry.registered().values()]
-    count = sum(str(module).startswith("opcompiler") for module in modules)
+    count = sum(".lowering.paddle." in str(module) for module in modules)
     assert f"{count} of Paddle's ops" in (ROOT / "README.md").read_text("utf-8")

@@ -16,9 +16,11 @@ BOX = floats([0, 0, 1.4, 2.8, 0])
 CALLS = {  # Arrays among the arguments become fed Variables.
     "abs": ([A], abs(A)),
     "accuracy": ([A, np.array([[0], [2]]), 2], 0.5),
+    "acos": ([P], np.arccos(P)),
     "assign": ([A], A),
     "bmm": ([A[None], B.T[None]], (A @ B.T)[None]),
     "cast": ([A / 2, "int32"], [[0, -1, 1], [2, 2, -3]]),
+    "clip": ([A, -1, 4], A.clip(-1, 4)),
     "concat": ([[A, B], 1], np.hstack([A, B])),
     "correlation": ([IMAGE, IMAGE, 0, 1, 0, 1, 1], (IMAGE**2).mean(1, keepdims=True)),
     "dropout": ([A, 0.25, True], A * 0.75),
@@ -74,6 +76,7 @@ CALLS = {  # Arrays among the arguments become fed Variables.
     "tanh": ([A], np.tanh(A)),
     "topk": ([A, 1], [[[3], [5]], [[2], [1]]]),
     "transpose": ([A, [1, 0]], A.T),
+    "where": ([A > 0, A, B], np.where(A > 0, A, B)),
 }
 
 
