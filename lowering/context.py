@@ -1,9 +1,11 @@
 """What a lowering can ask of whatever is running it: a value at compile time, a run-time check."""
 
+import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,7 @@ from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.lowering import keys
 
 HostArray: TypeAlias = NDArray[Any]
+P = ParamSpec("P")
 
 
 class Wait(BaseException):
@@ -61,3 +64,28 @@ def tuned_for(platform: str) -> bool:
 def types_only() -> bool:
     """Whether the program is being built, so that only the types of the op's results matter."""
     return current.get().types_only
+
+
+_replacements: contextvars.ContextVar[Mapping[str, Callable[..., jax.Array]]]
+_replacements = contextvars.ContextVar("replacements")
+
+
+def replaceable(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
+    """Lets a back end stand in for a function. The stand-in is handed the function first."""
+
+    @functools.wraps(function)
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> jax.Array:
+        if replacement := _replacements.get({}).get(function.__name__):
+            return replacement(function, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return dispatch
+
+
+@contextlib.contextmanager
+def replacing(replacements: Mapping[str, Callable[..., jax.Array]]) -> Iterator[None]:
+    token = _replacements.set(replacements)
+    try:
+        yield
+    finally:
+        _replacements.reset(token)

@@ -23,7 +23,8 @@ from opcompiler.lowering.context import Context
 from opcompiler.lowering.interpreter import Check, Interpreter, Question
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
 from opcompiler.lowering.registry import Values
-from opcompiler.lowering.schedule import operators
+from opcompiler.lowering.schedule import has_higher_order, operators
+from opcompiler.lowering.triton.choosing import Chooser
 
 
 class Answer(NamedTuple):
@@ -107,7 +108,9 @@ class Executable:
     function, which follows its arguments and can be transformed.
     """
 
-    def __init__(self, plan: Plan, tuned_for: str | None, device: Any = None) -> None:
+    def __init__(
+        self, plan: Plan, tuned_for: str | None, device: Any = None, chooser: Chooser | None = None
+    ) -> None:
         self.plan, self._tuned_for = plan, tuned_for
         self.carried = [name for name in plan.state if name in plan.updates]
         self.carried += [RANDOM_STATE] * plan.is_random
@@ -118,8 +121,14 @@ class Executable:
             placement = {"donate_argnums": 2, "out_shardings": sharding}
 
         def program(position: Position, values: Values, carried: Values) -> Result:
-            with _full_precision():
-                return self._trace(position, values, carried)
+            def stage(values: Values, carried: Values) -> Result:
+                with _full_precision():
+                    return self._trace(position, values, carried)
+
+            if chooser is None:
+                return stage(values, carried)
+            options = {"higher_order": has_higher_order(plan.steps), "transformable": not placement}
+            return chooser.run(stage, (values, carried), **options)
 
         self.stage = jax.jit(program, static_argnums=0, **placement)
 

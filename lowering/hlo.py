@@ -1,14 +1,19 @@
-"""The text of what XLA is given, and of what it makes of it."""
+"""The text of what XLA is given, of what it makes of it, and of Triton kernels."""
 
 import re
+import textwrap
+from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 import jax
 
 from opcompiler.lowering import jaxprs
 from opcompiler.lowering.executable import Arguments, Executable
+from opcompiler.lowering.plan import Plan
+from opcompiler.lowering.triton.choosing import Chooser, Record
+from opcompiler.lowering.triton.generator import HEADER
 
-Stage: TypeAlias = Literal["stablehlo", "hlo", "optimized"]
+Stage: TypeAlias = Literal["stablehlo", "hlo", "optimized", "triton"]
 
 _LOCATION = re.compile(r"^(#loc\d*) = loc\((\"[^\"\n]*\")?.*\n?", re.MULTILINE)
 _STACK_TABLES = re.compile(r"^FileNames\n.*?^StackFrames\n.*?\n\n+", re.MULTILINE | re.DOTALL)
@@ -16,16 +21,43 @@ _STACK_TABLES = re.compile(r"^FileNames\n.*?^StackFrames\n.*?\n\n+", re.MULTILIN
 
 def text(executable: Executable, arguments: Arguments, stage: Stage) -> str:
     """The text of each module that a run compiles: one, plus one for each cut."""
-    modules = []
+    return "\n".join(_module(*trace, stage) for trace in _traces(executable, arguments))
+
+
+def choices(plan: Plan, tuned_for: str | None, chooser: Chooser, arguments: Arguments) -> Record:
+    """The kernels on offer in a run, with what is chosen for each."""
+    record: Record = []
+    recorder = Chooser(chooser.mode, chooser.device, record)
+    for _ in _traces(Executable(plan, tuned_for, chooser=recorder), arguments):
+        pass
+    return record
+
+
+def triton_text(record: Record) -> str:
+    """A list of the kernels as comments, and then the source of each."""
+    lines = []
+    for choice, kernel in record:
+        about = f"no kernel, as {choice.reason}"
+        if kernel:
+            constants = (f"{name}={value}" for name, value in kernel.constants)
+            about = ", ".join([f"{kernel.programs} programs of {kernel.warps} warps", *constants])
+        text = f"{choice.kernel}: {about}" + f"; for {', '.join(choice.ops)}" * bool(choice.ops)
+        lines += textwrap.wrap(text, 100, initial_indent="# ", subsequent_indent="#     ")
+    sources = dict.fromkeys(kernel.source for _, kernel in record if kernel)
+    bodies = [source[source.index("@triton.jit") :] for source in sources]
+    heading = "\n".join(lines or ["# No part of this program has a Triton kernel."]) + "\n"
+    return "\n\n".join([heading + f"\n{HEADER}" * bool(bodies), *bodies])
+
+
+def _traces(executable: Executable, arguments: Arguments) -> Iterator[tuple[Any, Arguments]]:
     following: Arguments | None = arguments
     while following:
         traced = executable.stage.trace(*following)
-        modules.append(_module(traced, following, stage))
+        yield traced, following
         _, effects = traced.out_info
         if effects and effects.question:  # Only the data can tell how the next module looks.
             _, effects = executable.stage(following[0], *jax.tree.map(_concrete, following[1:]))
         following = executable.next_arguments(following, effects)
-    return "\n".join(modules)
 
 
 def _concrete(x: Any) -> Any:

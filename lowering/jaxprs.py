@@ -1,7 +1,7 @@
 """Walks a jaxpr with its inner calls laid flat."""
 
 import contextlib
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,15 +16,20 @@ def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     return list(result) if eqn.primitive.multiple_results else [result]
 
 
+def named_as(eqn: JaxprEqn) -> contextlib.AbstractContextManager[Any]:
+    name = str(eqn.source_info.name_stack)
+    return jax.named_scope(name) if name else contextlib.nullcontext()
+
+
 def evaluate(
     closed: Any,
     arguments: Sequence[Any],
     apply: Callable[[JaxprEqn, Sequence[Any]], list[Any]] = bind,
-    whole: Container[str] = (),
+    whole: Callable[[JaxprEqn], bool] = lambda eqn: False,
 ) -> list[Any]:
     """Evaluates a closed jaxpr, giving `apply` each equation under its original name.
 
-    A call whose primitive is in `whole` is one equation.
+    A call for which `whole` holds is one equation.
     """
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
@@ -33,9 +38,9 @@ def evaluate(
         return atom.val if isinstance(atom, Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
-        operands, name = list(map(read, eqn.invars)), str(eqn.source_info.name_stack)
-        with jax.named_scope(name) if name else contextlib.nullcontext():
-            if (kind := eqn.primitive.name) in _CALLS and kind not in whole:
+        operands = list(map(read, eqn.invars))
+        with named_as(eqn):
+            if (kind := eqn.primitive.name) in _CALLS and not whole(eqn):
                 results = evaluate(eqn.params[_CALLS[kind]], operands, apply, whole)
             else:
                 results = apply(eqn, operands)

@@ -33,6 +33,12 @@ def operators(steps: Sequence[Step]) -> list[Operator]:
     return ops
 
 
+def has_higher_order(steps: Sequence[Step]) -> bool:
+    """Whether a gradient is taken of a gradient."""
+    inner = (member for step in steps if isinstance(step, Backward) for member in step.forward)
+    return any(isinstance(member, Backward) for member in inner)
+
+
 def schedule(ops: Sequence[Operator], stopped: Mapping[Operator, Collection[str]]) -> list[Step]:
     """Turns ops in single-assignment form into steps. `stopped` has an entry per gradient op.
 

@@ -49,6 +49,7 @@ class Stage(enum.StrEnum):
     stablehlo = "stablehlo"
     hlo = "hlo"
     optimized = "optimized"
+    triton = "triton"
 
 
 @app.command()

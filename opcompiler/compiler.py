@@ -18,6 +18,7 @@ from opcompiler.lowering import hlo
 from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Arguments, Executable
 from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan
+from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
 from opcompiler.validation import check_type
 
@@ -25,22 +26,35 @@ State = dict[str, jax.Array]
 
 
 def compile(
-    program: Program, fetch_list: Names, *, scope: Scope | None = None, tuned: bool = True
+    program: Program,
+    fetch_list: Names,
+    *,
+    scope: Scope | None = None,
+    tuned: bool = True,
+    kernels: Mode = "auto",
 ) -> "Compiled":
-    """Compiles the program as it is now. With `tuned=False`, every op takes its plain lowering."""
+    """Compiles the program as it is now. `tuned` and `kernels` are as for an Executor."""
     check_type(program, "program", Program, "compile")
-    return Compiled(program, fetch_list, scope, tuned)
+    return Compiled(program, fetch_list, scope, tuned, kernels)
 
 
 class Compiled:
     """What `compile` returns."""
 
-    def __init__(self, program: Program, fetches: Names, scope: Scope | None, tuned: bool) -> None:
+    def __init__(
+        self,
+        program: Program,
+        fetches: Names,
+        scope: Scope | None,
+        tuned: bool,
+        kernels: Mode = "auto",
+    ) -> None:
         self._program, self._scope = program.clone(), program._scope(scope)
         self._fetches = names_of(fetches)
         self._tuned_for = jax.default_backend() if tuned else None
+        self._chooser = Chooser(kernels, jax.local_devices()[0], tuned=tuned)
         self._plan = self._make_plan(())
-        self._executables = {frozenset[str](): Executable(self._plan, self._tuned_for)}
+        self._executables: dict[frozenset[str], Executable] = {}
 
     @property
     def feed_names(self) -> list[str]:
@@ -61,17 +75,28 @@ class Compiled:
         return _apply(self._executable(feeds.fed_names(feed)), state, feed)
 
     def hlo(self, feed: feeds.Feed, stage: hlo.Stage = "stablehlo") -> str:
-        """The "stablehlo", "hlo" or "optimized" HLO for a feed of arrays or `ShapeDtypeStruct`s."""
+        """The "stablehlo", "hlo" or "optimized" HLO for a feed of arrays or `ShapeDtypeStruct`s.
+
+        "triton" gives the source of every kernel that the program has for a GPU, on any machine.
+        """
         if stage not in (stages := typing.get_args(hlo.Stage)):
             hint = suggestion(str(stage), stages)
             raise InvalidValueError(f"no stage {stage!r}{hint}; the stages are {list(stages)}")
         executable = self._executable(feeds.fed_names(feed))
-        plan = executable.plan
-        state: dict[str, Any] = {RANDOM_STATE: jax.ShapeDtypeStruct((2,), "uint32")}
-        for name, source in plan.state.items():  # Before startup, the declared types will do.
-            state[name] = self._scope[name] if name in self._scope else _declared(source, None)
         with jax.enable_x64(True):
-            return hlo.text(executable, _arguments(executable, state, feed), stage)
+            arguments = self._stand_ins(executable, feed)
+            if stage != "triton":
+                return hlo.text(executable, arguments, stage)
+            chooser, tuned_for = Chooser("xla", self._chooser.device), self._tuned_for and "gpu"
+            return hlo.triton_text(hlo.choices(executable.plan, tuned_for, chooser, arguments))
+
+    def kernels(self, feed: feeds.Feed) -> list[Choice]:
+        """For each part of the program that has a Triton kernel: which engine runs it, and why."""
+        executable = self._executable(feeds.fed_names(feed))
+        with jax.enable_x64(True):
+            arguments = self._stand_ins(executable, feed)
+            record = hlo.choices(executable.plan, self._tuned_for, self._chooser, arguments)
+        return [choice for choice, _ in record]
 
     def export(
         self,
@@ -115,8 +140,16 @@ class Compiled:
     def _executable(self, fed: Collection[str]) -> Executable:
         key = frozenset(fed).difference(self._plan.feeds)  # Only other names change the plan.
         if key not in self._executables:
-            self._executables[key] = Executable(self._make_plan(fed), self._tuned_for)
+            plan = self._make_plan(fed) if key else self._plan
+            self._executables[key] = Executable(plan, self._tuned_for, chooser=self._chooser)
         return self._executables[key]
+
+    def _stand_ins(self, executable: Executable, feed: feeds.Feed) -> Arguments:
+        """Arguments to trace with. Before startup, the declared types of the state will do."""
+        state: dict[str, Any] = {RANDOM_STATE: jax.ShapeDtypeStruct((2,), "uint32")}
+        for name, source in executable.plan.state.items():
+            state[name] = self._scope[name] if name in self._scope else _declared(source, None)
+        return _arguments(executable, state, feed)
 
     def _state(self, plan: Plan) -> State:
         self._scope._prepare(plan, self._program.random_seed, self._program._lineage)

@@ -7,12 +7,15 @@ import jax
 import numpy as np
 
 from opcompiler import feeds
+from opcompiler.compiler import Compiled
 from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, RunError
 from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Executable, Result
 from opcompiler.lowering.plan import Plan, make_plan
+from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
+from opcompiler.validation import check_type
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,16 +49,18 @@ def TPUPlace(index: int = 0) -> Place:
 class Executor:
     """Runs programs on `place`, a Place or a JAX device; by default the best device JAX has.
 
-    With `tuned=False`, every op takes its plain lowering.
+    With `tuned=False`, every op takes its plain lowering. `kernels` is "triton" to use every Triton
+    kernel that can be built, "xla" to use none, or "auto" to use those that are known to win.
     """
 
-    def __init__(self, place: Any = None, *, tuned: bool = True) -> None:
+    def __init__(self, place: Any = None, *, tuned: bool = True, kernels: Mode = "auto") -> None:
         if place is None:
             place = jax.local_devices()[0]
         self._device = place.device() if isinstance(place, Place) else place
         if not isinstance(self._device, jax.Device):
             raise InvalidTypeError(f"an Executor takes a place or a JAX device, got {place!r}")
         self._tuned_for: str | None = self._device.platform if tuned else None
+        self._chooser = Chooser(kernels, self._device, tuned=tuned)
 
     def run(
         self,
@@ -82,10 +87,28 @@ class Executor:
                 raise
             raise RunError(f"XLA could not run the program: {first_line(error)}") from error
 
+    def kernels(
+        self,
+        program: Program | None = None,
+        feed: feeds.Feed | None = None,
+        fetch_list: Names | None = None,
+        *,
+        scope: Scope | None = None,
+    ) -> list[Choice]:
+        """For each part of such a run that has a Triton kernel: which engine runs it, and why."""
+        program = default_main_program() if program is None else program
+        check_type(program, "program", Program, "kernels")
+        compiled = Compiled(program, list(names_of(fetch_list)), scope, tuned=True)
+        compiled._tuned_for, compiled._chooser = self._tuned_for, self._chooser
+        return compiled.kernels(feed or {})
+
     def _fetch(
         self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
     ) -> list[jax.Array]:
-        cache, request = program._cache(), (names, self._device, self._tuned_for)
+        cache, request = (
+            program._cache(),
+            (names, self._device, self._tuned_for, self._chooser.mode),
+        )
         signature = request, jax.default_matmul_precision.value, feeds.signature(feed)
         if compiled := cache.get(signature):
             fetches: list[jax.Array] = compiled(feed, {})[0]
@@ -93,7 +116,7 @@ class Executor:
         key = request, feeds.fed_names(feed)
         if key not in cache:
             plan = make_plan(program.global_block(), feed, names)
-            cache[key] = Executable(plan, self._tuned_for, self._device)
+            cache[key] = Executable(plan, self._tuned_for, self._device, self._chooser)
         with jax.enable_x64(True):
             fetches, effects = self._run(cache[key], program, feed, program._scope(scope))
             if effects is None and signature[-1] and _takes_feed_as_it_is(cache[key].plan, feed):

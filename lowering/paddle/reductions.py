@@ -8,7 +8,7 @@ from jax import lax
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.checks import at_least, normalize_axis, require, require_shape
 from opcompiler.lowering.context import check, static_value
-from opcompiler.lowering.maths import kinks, segments
+from opcompiler.lowering.maths import binning, kinks, segments
 from opcompiler.lowering.paddle.conventions import Ints
 from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
 
@@ -127,15 +127,11 @@ def histogram(x: Number, *, bins: int = 100, min: int | float = 0, max: int | fl
     if x.size == 0:
         return jnp.zeros(bins, jnp.int64)
     dtype = jnp.promote_types(x.dtype, jnp.float32) if is_floating(x.dtype) else jnp.int64
-    x = lax.stop_gradient(x).ravel().astype(dtype)
+    x = lax.stop_gradient(x).ravel()
     if min == max:
-        low, high = x.min(), x.max()
+        low, high = x.min().astype(dtype), x.max().astype(dtype)
         check(jnp.isfinite(low) & jnp.isfinite(high), "the range of X is not finite")
         low, high = low - (low == high), high + (low == high)
     else:
         low, high = jnp.asarray(min, dtype), jnp.asarray(max, dtype)
-    # Rounding decides the bin on an edge, so XLA must not rearrange constants in this formula.
-    low, high, parts = lax.optimization_barrier((low, high, jnp.asarray(bins, dtype)))
-    index = jnp.minimum(lax.div((x - low) * parts, high - low).astype(jnp.int64), bins - 1)
-    index = jnp.where((low <= x) & (x <= high), index, bins)
-    return jnp.zeros(bins, jnp.int64).at[index].add(1, mode="drop")
+    return binning.count_in_bins(x, low, high, bins=bins)

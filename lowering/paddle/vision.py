@@ -17,7 +17,7 @@ from opcompiler.lowering.checks import (
     require_shape,
 )
 from opcompiler.lowering.context import static_value
-from opcompiler.lowering.maths import pooling, resizing
+from opcompiler.lowering.maths import matching, pooling, resizing
 from opcompiler.lowering.paddle.conventions import Layout, integers, spatial_axes
 from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
 
@@ -100,28 +100,19 @@ def correlation(
     require(
         min(pad_size, max_displacement) >= 0, "pad_size and max_displacement cannot be negative"
     )
-    batch, channels, *sizes = first.shape
+    _, channels, *sizes = first.shape
     radius, reach = (kernel_size - 1) // 2, max_displacement // stride2
     inner = [size + 2 * (pad_size - radius - max_displacement) for size in sizes]
     require(
         all(at_least(n, 1) for n in inner), f"the displacements leave an output of size {inner}"
     )
     spans = [(size - 1) // stride1 * stride1 + 2 * radius + 1 for size in inner]
-    border = [(0, 0), (0, 0), *[(pad_size + radius, pad_size + radius)] * 2]
-    first, second = jnp.pad(first, border), jnp.pad(second, border)
-
-    def patches(image: Array, shift: Array) -> Array:
-        corner = [0, 0, *(shift + max_displacement)]
-        return lax.dynamic_slice(image, jnp.array(corner, jnp.int32), [batch, channels, *spans])
-
-    def compare(shift: Array) -> Array:
-        products = (patches(first, 0 * shift) * patches(second, shift)).sum(axis=1)
-        return pooling.total(products, (1, 2), [2 * radius + 1] * 2, [stride1] * 2, [(0, 0)] * 2)
-
-    offsets = np.arange(-reach, reach + 1, dtype=np.int32) * stride2
-    shifts = np.stack(np.meshgrid(offsets, offsets, indexing="ij"), axis=-1).reshape(-1, 2)
-    sums: Array = lax.map(compare, shifts)
-    return sums.swapaxes(0, 1) / jnp.asarray(kernel_size**2 * channels).astype(first.dtype)
+    origin = max_displacement - pad_size - radius
+    products = matching.displaced_products(
+        first, second, origin=origin, sizes=spans, reach=reach, stride=stride2
+    )
+    sums = pooling.total(products, (2, 3), [2 * radius + 1] * 2, [stride1] * 2, [(0, 0)] * 2)
+    return sums / jnp.asarray(kernel_size**2 * channels).astype(first.dtype)
 
 
 @register_op("farthest_point_sampling", inputs=["X"], outputs=["Output"])
@@ -131,12 +122,4 @@ def farthest_point_sampling(x: Float, *, sampled_point_num: int) -> Array:
     require(at_least(x.shape[1], 1), "X has no points")
     require(sampled_point_num > 0, f"sampled_point_num is {sampled_point_num}, expected at least 1")
     points = lax.stop_gradient(x).astype(jnp.float32)
-
-    def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        latest, nearest = carry
-        centre = jnp.take_along_axis(points, latest[:, None, None], axis=1)
-        nearest = jnp.minimum(nearest, jnp.square(points - centre).sum(axis=2))
-        return (lax.argmax(nearest, 1, jnp.int32), nearest), latest
-
-    start = jnp.zeros(x.shape[0], jnp.int32), jnp.full(x.shape[:2], jnp.inf, jnp.float32)
-    return lax.scan(pick, start, length=sampled_point_num)[1].T
+    return matching.farthest_points(points, count=sampled_point_num)

@@ -219,7 +219,7 @@ def _stops(op: Operator, name: str, used: Collection[str], values: Arrays) -> bo
     except Error:
         return False
     marks = [reached if n == name else 0 for n in sorted(inputs)]
-    results = jaxprs.evaluate(jaxpr, marks, apply, whole=["custom_jvp_call", "custom_vjp_call"])
+    results = jaxprs.evaluate(jaxpr, marks, apply, lambda eqn: "custom" in eqn.primitive.name)
     return not any(x is reached for x in results)
 
 

@@ -1,0 +1,4 @@
+"""The Triton back end. It reads a stage's jaxpr, and puts kernels in place of parts of it.
+
+Writing a kernel needs neither Triton nor a GPU. Only `runtime` imports Triton, and late.
+"""
