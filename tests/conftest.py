@@ -7,12 +7,16 @@ import pytest
 
 import opcompiler as oc
 from opcompiler.lowering import registry
+from opcompiler.lowering.triton import runtime
 
 jax.config.update("jax_num_cpu_devices", 2)  # So that placement can be tested without a GPU.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30
 )
 hypothesis.settings.load_profile("seeded")
+
+ON_A_CARD = runtime.is_nvidia(jax.devices()[0])
+os.environ["TRITON_INTERPRET"] = "0" if ON_A_CARD else "1"  # Triton reads it when it is imported.
 
 MODELS = Path(os.environ.get("OPCOMPILER_MODELS", Path(__file__).parents[2] / "shared" / "models"))
 
@@ -32,6 +36,20 @@ def fresh_defaults():
 def own_registry(monkeypatch):
     """Ops and gradients that the test registers are forgotten afterwards."""
     monkeypatch.setattr(registry, "_OPS", dict(registry.registered()))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_A_CARD:
+        pytest.skip("there is no NVIDIA GPU")
+
+
+@pytest.fixture(params=["interpreted", pytest.param("on a card", marks=pytest.mark.gpu)])
+def with_kernels(request):
+    """An Executor that uses every Triton kernel."""
+    pytest.importorskip("triton")
+    if ON_A_CARD and request.param == "interpreted":
+        pytest.skip("one process cannot both interpret kernels and compile them")
+    return oc.Executor(kernels="triton")
 
 
 @pytest.fixture

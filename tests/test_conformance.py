@@ -17,6 +17,7 @@ VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.values())
 WINDOWED = [case for case in VALID if "conv2d" in case["ops"][0]["type"]]
+WITH_A_KERNEL = {"correlation", "farthest_point_sampling", "histogram"}
 READS_A_SIZE_FROM_DATA = {"segment_pool"}
 
 
@@ -56,6 +57,21 @@ def assert_matches(results, expected, case):
 def test_values_and_gradients(case):
     feed, expected = build(case)
     assert_matches(oc.Executor().run(feed=feed, fetch_list=list(expected)), expected, case)
+
+
+@over([case for case in VALID if case["ops"][0]["type"] in WITH_A_KERNEL])
+def test_hand_written_kernels(case, with_kernels):
+    feed, expected = build(case)
+    assert_matches(with_kernels.run(feed=feed, fetch_list=list(expected)), expected, case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernels", ["triton", "xla"])
+@over(VALID)
+def test_on_a_card(case, kernels):
+    feed, expected = build(case)
+    executor = oc.Executor(oc.CUDAPlace(), kernels=kernels)
+    assert_matches(executor.run(feed=feed, fetch_list=list(expected)), expected, case)
 
 
 @over(WINDOWED)

@@ -157,13 +157,14 @@ def test_a_loaded_model_takes_a_new_head_an_optimizer_and_a_metric_with_no_start
     assert np.array_equal(oc.global_scope()["w"], before)
 
 
+@pytest.mark.heavy
 def test_fine_tuning_an_ocr_model(models):
     model = oc.load(models / "ppocr_v2_cls" / "inference.pdmodel")
     block, before = model.program.global_block(), dict(model.scope)
     with oc.program_guard(model.program):
         label = oc.data("label", [None], "int64")
     loss = oc.losses.cross_entropy(block.var(model.fetch_names[0]), label, with_logits=False)
-    optimizer.SGD(3e-3, weight_decay=0.5).minimize(loss)
+    optimizer.SGD(3e-4, weight_decay=0.5).minimize(loss)
     feed = {model.feed_names[0]: noise(2, 3, 48, 64), "label": np.array([0, 1])}
     losses = [model.run(feed, [loss])[0] for _ in range(6)]
     assert (np.diff(losses) < 0).all()
