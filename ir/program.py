@@ -16,6 +16,15 @@ from opcompiler.ir.errors import InvalidTypeError, InvalidValueError, suggestion
 Attribute: TypeAlias = bool | int | float | str | tuple["Attribute", ...]
 Slots: TypeAlias = Mapping[str, tuple[str, ...]]
 
+POSITIONAL = "_"
+"""The one slot of an op whose framework lists inputs and outputs in order, without names."""
+
+AFTER = "@after"
+"""An input slot of variables that must be computed before the op, which does not read them."""
+
+DEEPEST = 32
+"""How far bodies may nest."""
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Variable:
@@ -58,6 +67,7 @@ class Operator:
     training_only: bool = False  # Left out of a clone for testing.
     origin: str = ""  # Where the user's code built it.
     idx: int = 0  # Its position in its block.
+    bodies: Mapping[str, Body] = dataclasses.field(default_factory=dict)  # Of a branch or a loop.
 
     @property
     def input_arg_names(self) -> list[str]:
@@ -79,6 +89,23 @@ class Operator:
             raise InvalidValueError(f"{self.type} was given no attribute {name!r}")
         value = self.attrs[name]
         return list(value) if isinstance(value, tuple) else value
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Body:
+    """A function that an op calls. Its names are its own, and it reads only its parameters."""
+
+    parameters: tuple[str, ...]
+    ops: tuple[Operator, ...]
+    results: tuple[str, ...]
+
+
+def with_nested(ops: Iterable[Operator]) -> Iterator[Operator]:
+    """The ops, each followed by those in its bodies."""
+    for op in ops:
+        yield op
+        for body in op.bodies.values():
+            yield from with_nested(body.ops)
 
 
 def as_attribute(value: object) -> Attribute:
@@ -139,7 +166,10 @@ class Block(Generic[V]):
         return name in self.vars
 
     def var(self, name: str) -> V:
+        """The variable of that name. As in TensorFlow, "x:0" is another name for "x"."""
         if name not in self.vars:
+            if (short := str(name).removesuffix(":0")) in self.vars:
+                return self.vars[short]
             hint = suggestion(str(name), self.vars)
             raise InvalidValueError(f"the program has no variable {name!r}{hint}")
         return self.vars[name]

@@ -17,9 +17,14 @@ NO_EFFECT = frozenset(
     exhaustive_search workspace_size_MB with_quant_attr out_threshold
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y
     x_data_format y_data_format fuse_alpha fuse_beta fuse_brelu_threshold
+    T U N TI Index SrcT Taxis Tblock_shape Tcrops Tdim Tidx Tindices Tlabels Tlen Tmultiples
+    Tnumsegments Tpaddings Tparams Tperm Tsegmentids Tshape index_type use_cudnn_on_gpu
     """.split()  # noqa: SIM905
 )
-"""Bookkeeping, and hints for other back ends. Any op accepts them."""
+"""Bookkeeping, hints for other back ends, and TensorFlow's notes of its inputs' types.
+
+Any op accepts them.
+"""
 
 NO_EFFECT_WHEN_OFF = ("fuse_", "fused_")
 """Prefixes of attributes by which another framework's passes fold one op into the next."""

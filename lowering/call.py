@@ -80,6 +80,7 @@ def call(
     definition = registry.definition(op)
     token = context.current.set(surroundings)
     try:
+        op = definition.named(op)
         keywords = {**definition.bind(op), **(attrs or {})}
         with jax.named_scope(label(op)):
             inputs = {name: values[name] for name in op.input_arg_names}

@@ -39,6 +39,8 @@ class _Question:
 def infer(op: Operator, types: Mapping[str, Type]) -> dict[str, Type]:
     """Checks `op`, and returns the types of its outputs, or nothing if they cannot be told yet."""
     definition, attrs = registry.definition(op), validate(op, types)
+    op = definition.named(op)
+    types = {name: types[name] for name in op.input_arg_names}
     if any(dtype is None or shape is None for dtype, shape in types.values()):
         return {}
 

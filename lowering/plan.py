@@ -23,6 +23,7 @@ class Source:
 
     variable: Variable
     reader: Operator | None  # The first op that reads it.
+    key: str  # Its name in the feed.
 
     def describe(self) -> str:
         variable, lines = self.variable, []
@@ -62,8 +63,8 @@ def make_plan(
 
     An input that is neither fed nor stored still appears in `feeds`, for the caller to refuse.
     """
-    for name in [*fed, *fetch_names]:
-        block.var(name)
+    fed = keys = {block.var(name).name: name for name in fed}
+    fetch_names = [block.var(name).name for name in fetch_names]
     stored = {name for name, variable in block.vars.items() if variable.persistable}
     initial = {name for name, variable in block.vars.items() if variable.is_data}
     initial.update(stored, sources(block.ops))
@@ -82,7 +83,7 @@ def make_plan(
     readers: dict[str, Operator | None] = {**sources(ops)}
     written = {name for op in ops for name in op.output_arg_names}
     readers |= {name: None for name in fetches if name not in written and name not in readers}
-    outside = {name: Source(block.vars[name], reader) for name, reader in readers.items()}
+    outside = {k: Source(block.vars[k], reader, keys.get(k, k)) for k, reader in readers.items()}
     state = {k: source for k, source in outside.items() if k in stored and k not in fed}
 
     def values_of(variables: Any) -> set[str]:

@@ -16,7 +16,7 @@ from opcompiler.ir.errors import (
     UnsupportedOpError,
     suggestion,
 )
-from opcompiler.ir.program import Operator, Slots
+from opcompiler.ir.program import AFTER, POSITIONAL, Operator, Slots, with_nested
 from opcompiler.lowering import attributes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,8 +70,21 @@ class OpDef:
     is_random: bool
     gradient: Gradient | None = None  # Replaces the one that JAX would derive.
 
+    def named(self, op: Operator) -> Operator:
+        """The op with just this definition's slots, among which positional variables are shared."""
+        if POSITIONAL not in op.inputs and POSITIONAL not in op.outputs and AFTER not in op.inputs:
+            return op
+        inputs = {slot: names for slot, names in op.inputs.items() if slot != AFTER}
+        slots = [spec.slot for spec in self.inputs]
+        several = next((spec.slot for spec in self.inputs if spec.many), None)
+        inputs |= _share("input", inputs.pop(POSITIONAL, ()), slots, several)
+        outputs = dict(op.outputs)
+        outputs |= _share("output", outputs.pop(POSITIONAL, ()), self.outputs, self.outputs[-1])
+        return dataclasses.replace(op, inputs=inputs, outputs=outputs)
+
     def bind(self, op: Operator) -> dict[str, Any]:
         """Checks `op` against this definition, and returns the function's keyword arguments."""
+        op = self.named(op)
         _check_slots("input", op.inputs, [spec.slot for spec in self.inputs])
         _check_slots("output", op.outputs, self.outputs)
         for spec in self.inputs:
@@ -99,6 +112,17 @@ class OpDef:
             if name not in bound and parameter.default is parameter.empty:
                 raise InvalidValueError(f"attribute {name} is required")
         return bound
+
+
+def _share(side: str, names: tuple[str, ...], slots: Sequence[str], several: str | None) -> Slots:
+    """One name for each slot in turn, and any that are left over for the slot `several`."""
+    extra, shared = max(len(names) - len(slots), 0), {}
+    if extra and several is None:
+        raise InvalidValueError(f"it takes up to {len(slots)} {side}s, got {len(names)}")
+    for slot in slots[: len(names)]:
+        count = 1 + extra * (slot == several)
+        shared[slot], names = names[:count], names[count:]
+    return shared
 
 
 def _check_slots(side: str, given: Slots, known: Collection[str]) -> None:
@@ -185,7 +209,7 @@ def registered() -> Mapping[str, OpDef]:
 def require_registered(ops: Iterable[Operator]) -> None:
     """Raises one error that lists every op without a lowering."""
     missing: dict[str, Operator] = {}
-    for op in ops:
+    for op in with_nested(ops):
         if op.type not in _OPS and op.type != GRADIENTS:
             missing.setdefault(op.type, op)
     if missing:

@@ -1,6 +1,7 @@
 """An op-level compiler: static programs of layer-helper ops, lowered to JAX and XLA."""
 
 from opcompiler import (
+    caffe2,
     fluid,
     initializer,
     layers,
@@ -66,6 +67,7 @@ __all__ = [
     "append_backward",
     "bfloat16",
     "bmm",
+    "caffe2",
     "check_type",
     "check_variable_and_dtype",
     "compile",

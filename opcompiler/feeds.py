@@ -31,9 +31,9 @@ def gather(plan: Plan, feed: Feed, device: Any = None) -> dict[str, Any]:
     """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled."""
     arrays = {}
     for name, source in plan.feeds.items():
-        if name not in feed:
+        if source.key not in feed:
             raise _missing(plan, feed)
-        value, variable = feed[name], source.variable
+        value, variable = feed[source.key], source.variable
         if type(value) is not np.ndarray or value.dtype is not variable.dtype:
             value = as_declared(value, source)
             if device is not None and isinstance(value, jax.Array):
@@ -80,6 +80,6 @@ def _mismatch(kind: type[Error], found: str, source: Source) -> Error:
 
 
 def _missing(plan: Plan, feed: Feed) -> Error:
-    missing = [source for name, source in plan.feeds.items() if name not in feed]
+    missing = [source for source in plan.feeds.values() if source.key not in feed]
     listed = ", ".join(f"{s.variable.name}: {s.expected()}" for s in missing[:6])
     return InvalidValueError(f"the feed has no value for {listed}{missing[0].describe()}")

@@ -12,8 +12,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+import opcompiler.lowering.caffe2
 import opcompiler.lowering.native
-import opcompiler.lowering.paddle  # noqa: F401 - registers the ops
+import opcompiler.lowering.paddle
+import opcompiler.lowering.tf  # noqa: F401 - registers the ops
 from opcompiler import arithmetic, unique_name
 from opcompiler.ir import passes, text
 from opcompiler.ir import program as ir

@@ -1,0 +1,1 @@
+"""Caffe2's ops, named `caffe2.*`. Importing this package registers them."""

@@ -1,0 +1,1 @@
+"""TensorFlow 1's ops, named `tf.*`. Importing this package registers them."""

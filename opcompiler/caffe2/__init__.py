@@ -1,0 +1,1 @@
+"""Caffe2's nets, workspace and schemas."""
