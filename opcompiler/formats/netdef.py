@@ -1,17 +1,79 @@
 """Reads a Caffe2 net, `predict_net.pb`, with its weights in `init_net.pb`."""
 
 import dataclasses
+import math
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from opcompiler.ir.errors import Error
+from opcompiler.compiler import compile
+from opcompiler.formats import schema
+from opcompiler.formats.netdef_schema import NetDef
+from opcompiler.framework import Program
+from opcompiler.ir import files
+from opcompiler.ir.archive import Archive
+from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.errors import Error, InvalidValueError, MissingFileError, suggestion
+from opcompiler.ir.passes import downstream, sinks, sources, upstream
 from opcompiler.ir.program import POSITIONAL, Attribute, Operator, as_attribute
 from opcompiler.lowering import registry
+from opcompiler.scope import Scope
+
+State: TypeAlias = dict[str, NDArray[Any]]
 
 PREFIX = "caffe2."
 _PLACEMENT = {"engine", "device_option", "name"}
+_FIRST_OP = re.compile(rb"\x12[\x80-\xff]{0,4}[\x00-\x7f][\x0a\x12\x1a\x22]")
+_GIVEN = {
+    "GivenTensorFill": "float32",
+    "GivenTensorDoubleFill": "float64",
+    "GivenTensorBoolFill": "bool",
+    "GivenTensorInt16Fill": "int16",
+    "GivenTensorIntFill": "int32",
+    "GivenTensorInt64Fill": "int64",
+}
+_WITH_WEIGHTS = {PREFIX + name for name in ("Conv", "ConvTranspose", "FC", "PRelu", "SpatialBN")}
+
+
+def is_netdef(head: bytes) -> bool:
+    """Whether a file starts with a NetDef's field as text, or in binary with a name and an op."""
+    if schema.first_field(head) in NetDef.DESCRIPTOR.fields_by_name:
+        return True
+    start = 0
+    if name := re.match(rb"\x0a([\x80-\xff]?)([\x00-\x7f])", head):
+        size = name[2][0] << 7 | name[1][0] & 0x7F if name[1] else name[2][0]
+        start = name.end() + size
+    return _FIRST_OP.match(head, start) is not None
+
+
+def read(path: Path, weights: Path | None) -> Archive[Program]:
+    net = schema.parse(NetDef, path)
+    with files.about(path):
+        ops = [_operator(desc, path, index) for index, desc in enumerate(net.op)]
+        if not any(op.inputs for op in ops):
+            found = "only fills blobs, as an init net does; load the predict net, with this as its"
+            raise InvalidValueError(f"the net {found} weights" if ops else "the net has no ops")
+    weights = weights or _init_net_beside(path)
+    needed = [*sources(ops), *_unwritten(net.external_output, ops)]
+    state, deferred = ({}, []) if weights is None else _run_init_net(weights, needed)
+    with files.about(path):
+        ops = deferred + ops
+        inputs = [name for name in sources(ops) if name not in state]
+        _check_inputs(net, ops, inputs, state, weights)
+        inputs += _stand_ins(ops, state, alone=not inputs)
+        state = {name: value for name, value in state.items() if name not in inputs}
+        inputs += [name for name in _unwritten(net.external_output, ops) if name not in state]
+        listed = [*net.external_input, *sources(ops)]
+        feed_names = [name for name in dict.fromkeys(listed) if name in inputs]
+        program = _program(ops, feed_names, state)
+        for name in filter(None, net.external_input):  # Even one that no op reads may be fed.
+            if not program.global_block().has_var(name):
+                program.global_block().declare(name, is_data=True)
+        return Archive(program, state, feed_names, list(net.external_output) or sinks(ops))
 
 
 def complete(
@@ -28,10 +90,8 @@ def complete(
     definition = registry.registered().get(op.type)
     if definition is not None and "num_outputs" in definition.attrs:
         attrs["num_outputs"] = len(outputs)
-    read, written = (
-        {POSITIONAL: tuple(map(str, side))} if side else {} for side in (inputs, outputs)
-    )
-    return dataclasses.replace(op, inputs=read, outputs=written, attrs=attrs)
+    slots = [{POSITIONAL: tuple(map(str, side))} if side else {} for side in (inputs, outputs)]
+    return dataclasses.replace(op, inputs=slots[0], outputs=slots[1], attrs=attrs)
 
 
 def _plain(value: object) -> object:
@@ -39,4 +99,152 @@ def _plain(value: object) -> object:
         return value.decode(errors="replace")
     if isinstance(value, str):  # Perhaps a blob reference.
         return str(value)
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
     return value.ravel() if isinstance(value, np.ndarray) and value.ndim > 1 else value
+
+
+def _operator(desc: Any, path: Path, index: int) -> Operator:
+    if not desc.type or not all([*desc.input, *desc.output]):
+        raise InvalidValueError(f"op {index} has no type, or has a blob with no name")
+    op = Operator(PREFIX + desc.type, {}, {}, {}, origin=f"{path.name}, op {index}")
+    return complete(op, desc.input, desc.output, {arg.name: _value(arg) for arg in desc.arg})
+
+
+def _value(arg: Any) -> Any:
+    if arg.HasField("f"):  # The shortest decimal that is the same float32.
+        return float(str(np.float32(arg.f)))
+    if arg.HasField("i") or arg.HasField("s"):
+        return arg.i if arg.HasField("i") else arg.s
+    if arg.floats or arg.ints:
+        return np.asarray(arg.floats, np.float32) if arg.floats else np.asarray(arg.ints, np.int64)
+    return list(arg.strings)
+
+
+def _init_net_beside(path: Path) -> Path | None:
+    stems = [path.stem.replace("predict", "init"), f"{path.stem}_init", "init_net"]
+    suffixes = [path.suffix, ".pb", ".pbtxt"]
+    candidates = (path.with_name(stem + suffix) for stem in stems for suffix in suffixes)
+    return next((x for x in candidates if x.stem != path.stem and x.is_file()), None)
+
+
+def _run_init_net(path: Path, needed: Sequence[str]) -> tuple[State, list[Operator]]:
+    """The values of the blobs in `needed`, and the ops for those that rest on an unknown op.
+
+    Those ops go in front of the net, so that only a run that needs them is refused.
+    """
+    net = schema.parse(NetDef, path)
+    with files.about(path):
+        given: State = {}
+        ops: list[Operator] = []
+        mentioned: set[str] = set()
+        for index, desc in enumerate(net.op):
+            is_new = len(desc.output) == 1 and desc.output[0] not in mentioned
+            if is_new and not desc.input and (array := _given(desc)) is not None:
+                given[desc.output[0]] = array
+            else:
+                ops.append(_operator(desc, path, index))
+            mentioned.update(desc.input, desc.output)
+        for name, reader in sources(ops).items():
+            if name not in given:
+                raise InvalidValueError(
+                    f"{reader.type} ({reader.origin}) reads {name!r}, which nothing has "
+                    "filled; is this the init net?"
+                )
+        unknown = [op for op in ops if op.type not in registry.registered()]
+        blocked = {name for op in unknown for name in op.output_arg_names}
+        blocked.update(name for op in downstream(ops, blocked) for name in op.output_arg_names)
+        written = {name for op in ops for name in op.output_arg_names}
+        deferred = upstream(ops, blocked.intersection(needed))
+        kept = {*needed} - blocked | {*sources(deferred)}
+        state = {name: value for name, value in given.items() if name in kept}
+        if names := [name for name in needed if name in written and name not in blocked]:
+            feed = {name: given[name] for name in sources(ops)}
+            compiled = compile(_program(ops, list(feed), {}), names, scope=Scope())
+            values, _ = compiled.fn(compiled.state, feed)
+            state |= zip(names, map(np.asarray, values), strict=True)
+        return state, deferred
+
+
+def _given(desc: Any) -> NDArray[Any] | None:
+    """The array that a fill spells out, without making a Python object of each number."""
+    args = {arg.name: arg for arg in desc.arg}
+    if desc.type not in _GIVEN or "values" not in args or args["values"].strings:
+        return None
+    if "dtype" in args and (desc.type, args["dtype"].i) != ("GivenTensorFill", 1):
+        return None
+    values = np.asarray(_value(args["values"]), _GIVEN[desc.type])
+    shape = list(args["shape"].ints) if "shape" in args else []
+    if min(shape, default=0) < 0 or math.prod(shape) != values.size or len(shape) > 32:
+        raise InvalidValueError(f"{desc.output[0]} has {values.size} values for the shape {shape}")
+    return values.reshape(shape)
+
+
+def _unwritten(names: Sequence[str], ops: Sequence[Operator]) -> list[str]:
+    written = {name for op in ops for name in op.output_arg_names}
+    return [name for name in names if name not in written]
+
+
+def _check_inputs(
+    net: Any, ops: Sequence[Operator], inputs: Sequence[str], state: State, weights: Path | None
+) -> None:
+    """Refuses a blob that comes from nowhere. A net that lists no inputs may read any."""
+    declared = {*net.external_input}
+    known = [*declared, *state, *(name for op in ops for name in op.output_arg_names)]
+    expected = {name for op in ops if op.type in _WITH_WEIGHTS for name in op.input_arg_names[1:]}
+    for name, reader in sources(ops).items():
+        if name in state:
+            continue
+        reading = f"{reader.type} ({reader.origin}) reads {name!r}"
+        if name in expected and weights is None:
+            raise MissingFileError(
+                f"{reading}, and there is no init net beside the file; name one as the weights"
+            )
+        if name in expected:
+            raise InvalidValueError(f"{reading}, which {weights} does not fill")
+        if declared and name not in declared:
+            hint = suggestion(name, set(known) - {name})
+            raise InvalidValueError(
+                f"{reading}{hint}, which is not an external input, nor filled by the init net, "
+                "nor written by an earlier op"
+            )
+    for name in _unwritten(net.external_output, ops):
+        if name not in declared and name not in state:
+            raise InvalidValueError(f"no op writes the output {name!r}{suggestion(name, known)}")
+
+
+def _stand_ins(ops: Sequence[Operator], state: State, alone: bool) -> list[str]:
+    """The inputs that an exporter filled only so that their blobs would exist.
+
+    One is named `data`. In a net with no unfilled input, so is a single zero that some op takes
+    first, or that has the mobile exporter's shape [1, 1]; failing those, any zeros taken first.
+    """
+    first = {name for op in ops for name in op.input_arg_names[:1]}
+    found = [name for name in state if name in first and name.rpartition("/")[2] == "data"]
+    if not alone:
+        return found
+    zeros = {name: value.shape for name, value in state.items() if not value.any()}
+    found += [k for k, shape in zeros.items() if shape == (1, 1) or (shape == (1,) and k in first)]
+    return found or [name for name in zeros if name in first]
+
+
+def _program(ops: Sequence[Operator], inputs: Sequence[str], state: State) -> Program:
+    program = Program()
+    block = program.global_block()
+    for name in inputs:
+        block.declare(name, is_data=True)
+    unlearnt = {name for op in ops for name in op.output_arg_names}
+    for op in ops:
+        if op.type == f"{PREFIX}SpatialBN":  # Its running mean and variance.
+            unlearnt.update(op.input_arg_names[3:])
+    for name, value in state.items():
+        learnt = is_floating(value.dtype) and name not in unlearnt
+        block.declare(
+            name, shape=value.shape, dtype=value.dtype, persistable=True, is_parameter=learnt
+        )
+    for op in ops:
+        for name in op.output_arg_names:
+            if not block.has_var(name):
+                block.declare(name)
+        block.append(op)
+    return program
