@@ -1,0 +1,193 @@
+"""Arithmetic, comparison and logic between tensors. Dtypes never promote."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.ir.dtypes import is_floating
+from opcompiler.lowering.caffe2.conventions import (
+    Order,
+    caffe2_op,
+    constant,
+    data_type,
+    require_alike,
+)
+from opcompiler.lowering.checks import (
+    is_free,
+    require,
+    require_same_dtype,
+    require_shape,
+    require_size,
+    scalar,
+)
+from opcompiler.lowering.context import check, types_only
+from opcompiler.lowering.maths.kinks import with_gradient_of
+from opcompiler.lowering.registry import Array, Flag, Float, Index, Number
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Broadcasting:
+    """NumPy's rule, or with `broadcast` the older one, which lays B along A from `axis` on."""
+
+    broadcast: bool = False
+    axis: int = -1
+    axis_str: str = ""
+    order: Order = "NCHW"
+
+    def aligned(self, a: Array, b: Array) -> Array:
+        """`b`, in a shape that NumPy's rule broadcasts against `a`."""
+        require_same_dtype(a, b)
+        if not self.broadcast:
+            require(self.axis == -1 and not self.axis_str, "axis and axis_str need broadcast=1")
+            for back, (m, n) in enumerate(zip(a.shape[::-1], b.shape[::-1], strict=False), start=1):
+                if m != 1 and n != 1:
+                    require_size(n, m, f"the shapes do not broadcast: axis -{back} of B")
+            return b
+        if b.size == 1 or (types_only() and is_free(b.size)):
+            return b.reshape(()) if b.size == 1 else jnp.zeros((), b.dtype)
+        require(b.ndim <= a.ndim, f"with broadcast=1, B cannot have more than A's {a.ndim} axes")
+        sized = [axis for axis, size in enumerate(b.shape) if size != 1]
+        start, shape = self._start(a.ndim - b.ndim), [1] * a.ndim
+        require(0 <= start < a.ndim - sized[-1], f"B does not fit in A from axis {start} on")
+        for axis in range(sized[0], sized[-1] + 1):
+            require_size(b.shape[axis], a.shape[start + axis], f"axis {axis} of B")
+            shape[start + axis] = b.shape[axis]
+        return b.reshape(shape)
+
+    def _start(self, default: int) -> int:
+        if not self.axis_str:
+            return default if self.axis == -1 else self.axis
+        require(self.axis == -1, "give either axis or axis_str, not both")
+        require(self.axis_str in tuple(self.order), f"axis_str must be a letter of {self.order}")
+        return self.order.index(self.axis_str)
+
+
+def _define(name: str, kind: object, function: Callable[..., Array], summary: str) -> None:
+    def lowering(a: Array, b: Array, *, rule: Broadcasting) -> Array:
+        return function(a, rule.aligned(a, b))
+
+    lowering.__doc__ = summary
+    lowering.__annotations__.update(a=kind, b=kind)
+    caffe2_op(name, ["A", "B"], ["C"])(lowering)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    a, b = jnp.broadcast_arrays(a, b)
+    if not is_floating(b.dtype):
+        check(b != 0, "an integer is divided by 0")
+    return lax.div(a, b)
+
+
+_define("Add", Number, jnp.add, "A + B.")
+_define("Sub", Number, jnp.subtract, "A - B.")
+_define("Mul", Number, jnp.multiply, "A * B.")
+_define("Div", Number, _divide, "A / B. Integers round towards 0.")
+_define("EQ", Array, jnp.equal, "A == B.")
+_define("NE", Array, jnp.not_equal, "A != B.")
+_define("LT", Array, jnp.less, "A < B.")
+_define("LE", Array, jnp.less_equal, "A <= B.")
+_define("GT", Array, jnp.greater, "A > B.")
+_define("GE", Array, jnp.greater_equal, "A >= B.")
+_define("And", Flag, jnp.logical_and, "Whether both flags are set.")
+_define("Or", Flag, jnp.logical_or, "Whether either flag is set.")
+_define("Xor", Flag, jnp.logical_xor, "Whether just one of the flags is set.")
+
+
+@caffe2_op("Pow", ["X", "Exponent"])
+def power(
+    x: Float, powers: Float | None = None, *, exponent: float | None = None, rule: Broadcasting
+) -> Array:
+    """X to a power, which is either a second input or the argument `exponent`."""
+    if powers is None and exponent is not None:
+        return x ** int(exponent) if exponent in range(3) else x ** constant(exponent, x.dtype)
+    require(powers is not None and exponent is None, "give either a second input or exponent")
+    assert powers is not None
+    if not rule.broadcast:
+        require_alike(x, powers)
+    return x ** rule.aligned(x, powers)
+
+
+@caffe2_op("Mod")
+def modulo(x: Index, *, divisor: int, sign_follow_divisor: bool = False) -> Array:
+    """The remainder of X / divisor. It has the sign of X, unless `sign_follow_divisor`."""
+    require(divisor != 0, "divisor cannot be 0")
+    return (jnp.mod if sign_follow_divisor else jnp.fmod)(x, jnp.asarray(divisor, x.dtype))
+
+
+@caffe2_op("Sum")
+def total(xs: Sequence[Number]) -> Array:
+    """The sum of tensors of one shape."""
+    require_alike(*xs)
+    return functools.reduce(jnp.add, xs)
+
+
+@caffe2_op("Mean")
+def mean(xs: Sequence[Float]) -> Array:
+    """The mean of tensors of one shape."""
+    return total(xs) / len(xs)
+
+
+def _extreme(xs: Sequence[Array], pick: Callable[[Array, Array], Array]) -> Array:
+    require_alike(*xs)
+    result = functools.reduce(pick, xs)
+    return with_gradient_of(total([jnp.where(x == result, x, 0) for x in xs]), result)
+
+
+@caffe2_op("Max")
+def maximum(xs: Sequence[Number]) -> Array:
+    """The elementwise maximum of tensors of one shape. Each tie gets the whole gradient."""
+    return _extreme(xs, jnp.maximum)
+
+
+@caffe2_op("Min")
+def minimum(xs: Sequence[Number]) -> Array:
+    """The elementwise minimum of tensors of one shape. Each tie gets the whole gradient."""
+    return _extreme(xs, jnp.minimum)
+
+
+@caffe2_op("WeightedSum")
+def weighted_sum(pairs: Sequence[Float], *, grad_on_w: bool = False) -> Array:
+    """X0 * w0 + X1 * w1 + ..., given in that order. Weights get a gradient only by `grad_on_w`."""
+    require(len(pairs) % 2 == 0, f"expected a weight after each tensor, got {len(pairs)} inputs")
+    require_same_dtype(*pairs)
+    weights = [scalar(w if grad_on_w else lax.stop_gradient(w), "a weight") for w in pairs[1::2]]
+    return total(list(map(jnp.multiply, pairs[::2], weights)))
+
+
+@caffe2_op("Where", ["Condition", "A", "B"], ["C"])
+def where(condition: Flag, a: Array, b: Array, *, broadcast_on_rows: bool = False) -> Array:
+    """A where Condition holds, and B elsewhere. With `broadcast_on_rows` it picks whole rows."""
+    require_same_dtype(a, b)
+    require_shape(b, a.shape, "B")
+    require_shape(condition, a.shape[:1] if broadcast_on_rows else a.shape, "Condition")
+    return jnp.where(jnp.expand_dims(condition, range(condition.ndim, a.ndim)), a, b)
+
+
+@caffe2_op("Cast", ignores=["from_type"])
+def cast(x: Array, *, to: int | str = 1) -> Array:
+    """X as the type `to`, a code or a name. Floats round towards 0, and integers wrap."""
+    dtype = data_type(to)
+    if is_floating(x.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
+        x = x.astype(jnp.int32)  # XLA would saturate where C wraps.
+    return x.astype(dtype)
+
+
+@caffe2_op("StopGradient")
+def stop_gradient(x: Array) -> Array:
+    """X, through which no gradient flows."""
+    return lax.stop_gradient(x)
+
+
+@caffe2_op("Copy")
+@caffe2_op("Alias")
+@caffe2_op("CopyCPUToGPU")
+@caffe2_op("CopyGPUToCPU")
+@caffe2_op("CopyFromCPUInput")
+@caffe2_op("EnsureCPUOutput")
+@caffe2_op("EnsureDense")
+def copy(x: Array) -> Array:
+    """The value that X has now. A program runs on one device, so nothing moves."""
+    return x
