@@ -32,7 +32,8 @@ def _slide(
 def maximum(
     x: Array, axes: Sequence[int], window: Sequence[Size], strides: Sequence[int], padding: Padding
 ) -> Array:
-    return _slide(x, -np.inf, lax.max, axes, window, strides, padding)
+    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    return _slide(x, lowest, lax.max, axes, window, strides, padding)
 
 
 def total(

@@ -1,1 +1,35 @@
 """TensorFlow 1's ops, named `tf.*`. Importing this package registers them."""
+
+from opcompiler.lowering.tf import (
+    activations,
+    convolution,
+    creation,
+    elementwise,
+    graph,
+    images,
+    indexing,
+    linalg,
+    losses,
+    normalization,
+    reductions,
+    shapes,
+    slicing,
+    tensor_arrays,
+)
+
+__all__ = [
+    "activations",
+    "convolution",
+    "creation",
+    "elementwise",
+    "graph",
+    "images",
+    "indexing",
+    "linalg",
+    "losses",
+    "normalization",
+    "reductions",
+    "shapes",
+    "slicing",
+    "tensor_arrays",
+]

@@ -1,0 +1,111 @@
+"""Habits that many of TensorFlow's ops share."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+from jax import Array
+
+from opcompiler.ir.dtypes import DType
+from opcompiler.lowering.checks import (
+    Size,
+    UndecidedError,
+    at_least,
+    is_free,
+    require,
+    require_rank,
+    require_shape,
+    require_size,
+)
+from opcompiler.lowering.context import HostArray, Wait, static_value
+from opcompiler.lowering.registry import F, register_op
+
+Ints: TypeAlias = Sequence[int]
+Layout: TypeAlias = Literal["NHWC", "NCHW"]
+
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+
+
+def op(
+    *names: str, outputs: Sequence[str] = ("output",), ignores: Sequence[str] = ()
+) -> Callable[[F], F]:
+    """Registers `tf.NAME` for each name. The function's positional parameters name the inputs."""
+
+    def register(function: F) -> F:
+        parameters = inspect.signature(function).parameters.values()
+        inputs = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        for name in names:
+            register_op(f"tf.{name}", inputs=inputs, outputs=outputs, ignores=ignores)(function)
+        return function
+
+    return register
+
+
+def known_value(x: Array) -> HostArray | None:
+    """The value of an input if it follows from shapes and constants. This never cuts a program."""
+    try:
+        return static_value(x)
+    except Wait:
+        return None
+
+
+def fixed_value(x: Array) -> HostArray:
+    """The value of an input for which no symbol can stand in, such as an axis."""
+    value = static_value(x)
+    if value.dtype == object and any(map(is_free, value.ravel())):
+        raise UndecidedError("an input that must be a fixed number depends on a free size")
+    return value.astype(x.dtype)
+
+
+def integers(x: Array, name: str) -> list[Size]:
+    require_rank(x, 1, name)
+    return list(static_value(x).tolist())
+
+
+def sizes_from(x: Array, name: str) -> list[Size]:
+    sizes = integers(x, name)
+    require(all(at_least(n, 0) for n in sizes), f"{name} is {sizes}, which has a negative size")
+    return sizes
+
+
+def count_from(x: Array, name: str) -> Size:
+    require_rank(x, 0, name)
+    count = static_value(x).item()
+    require(at_least(count, 0), f"{name} is {count}, expected 0 or more")
+    return count
+
+
+def pairs_from(x: Array, rows: Size, name: str) -> list[tuple[Size, Size]]:
+    """The amounts before and after each of `rows` axes."""
+    require_shape(x, [rows, 2], name)
+    pairs = [(before, after) for before, after in static_value(x).tolist()]
+    require(all(at_least(n, 0) for p in pairs for n in p), f"{name} cannot be negative: {pairs}")
+    return pairs
+
+
+def from_front(axis: int, rank: int) -> int:
+    """Counts `axis` from the front. A scalar has no axes."""
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axis_from(x: Array, rank: int) -> int:
+    require_size(x.size, 1, "the number of elements of the axis")
+    return from_front(fixed_value(x).item(), rank)
+
+
+def require_min_rank(x: Array, rank: int, name: str) -> None:
+    require(x.ndim >= rank, f"{name} has rank {x.ndim}, expected at least {rank}")
+
+
+def require_broadcast(a: Sequence[Size], b: Sequence[Size]) -> None:
+    for axis, (m, n) in enumerate(zip(reversed(a), reversed(b), strict=False), start=1):
+        if m != 1 and n != 1:
+            require_size(n, m, f"the shapes do not broadcast: the second size at axis -{axis}")
+
+
+def along(axis: int, rank: int, size: Size = -1) -> list[Size]:
+    """The shape in which a vector broadcasts along `axis`."""
+    return [size if other == axis else 1 for other in range(rank)]

@@ -1,0 +1,48 @@
+"""Losses that TensorFlow has as single ops."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.lowering.checks import (
+    checked_indices,
+    require,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
+from opcompiler.lowering.maths.kinks import with_gradient_of
+from opcompiler.lowering.registry import Array, Float, Index
+from opcompiler.lowering.tf.conventions import op, require_broadcast
+
+
+@op("L2Loss")
+def l2_loss(x: Float) -> Array:
+    """Half the sum of squares."""
+    return jnp.square(x).sum() / 2
+
+
+@op("SoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
+def cross_entropy(logits: Float, labels: Float) -> tuple[Array, Array]:
+    """The cross entropy of each row, and softmax - labels, which serves as its gradient."""
+    require_same_dtype(logits, labels)
+    require_broadcast(logits.shape, labels.shape)
+    logits, labels = jnp.broadcast_arrays(logits, labels)
+    require_rank(logits, 2, "logits")
+    scale = jax.nn.logsumexp(logits, axis=1, keepdims=True)
+    # This differs from the true gradient when a row of labels does not sum to 1.
+    surrogate = scale[:, 0] - (labels * (logits - lax.stop_gradient(scale))).sum(1)
+    loss = -(labels * jax.nn.log_softmax(logits)).sum(1)
+    return with_gradient_of(surrogate, loss), jax.nn.softmax(logits) - labels
+
+
+@op("SparseSoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
+def sparse_cross_entropy(logits: Float, labels: Index) -> tuple[Array, Array]:
+    """The cross entropy of each row with one class, and its gradient."""
+    require_rank(logits, 2, "logits")
+    require_shape(labels, logits.shape[:1], "labels")
+    require(logits.shape[1] != 0, "there are no classes")
+    labels = checked_indices(labels, logits.shape[1], "labels")
+    picked = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1, mode="clip")
+    hits = jax.nn.one_hot(labels, logits.shape[1], dtype=logits.dtype)
+    return -picked[:, 0], jax.nn.softmax(logits) - hits

@@ -1,0 +1,228 @@
+"""Records cases/tf1-recorded.jsonl in real TensorFlow 1.15, from the samples at the end.
+
+    PYTHON_WITH_TENSORFLOW tests/replay_tf1.py
+
+In a sample, an array is fed, and anything else is a constant: int32, float32 or bool.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from case_format import tensor
+from google.protobuf import text_format
+from tensorflow.python.framework import op_def_registry
+
+random = np.random.RandomState(0)
+LAST_VERSION = {"TopK": 6, "BatchNormWithGlobalNormalization": 8}
+
+
+def add_input(graph, feeds, value):
+    node = graph.node.add(name=f"in{len(graph.node)}")
+    if isinstance(value, np.ndarray):
+        node.op, dtype, feeds[f"{node.name}:0"] = "Placeholder", tf.as_dtype(value.dtype), value
+        node.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+    else:
+        proto = tf.make_tensor_proto(value, None if np.size(value) else tf.int32)
+        node.op, dtype = "Const", tf.as_dtype(proto.dtype)
+        node.attr["value"].tensor.CopyFrom(proto)
+    node.attr["dtype"].type = dtype.as_datatype_enum
+    return node
+
+
+def build(op_type, inputs, attrs):
+    """A graph of one op, with no attribute left at its default. A tuple is a list of inputs."""
+    definition, graph, feeds = op_def_registry.get_registered_ops()[op_type], tf.GraphDef(), {}
+    graph.versions.producer = LAST_VERSION.get(op_type, tf.GRAPH_DEF_VERSION)
+    node = tf.NodeDef(name="op", op=op_type)
+    for position, given in enumerate(inputs):
+        slot, members = definition.input_arg[position], given if type(given) is tuple else [given]
+        for member in members:
+            source = add_input(graph, feeds, member)
+            node.input.append(source.name)
+            if slot.type_attr:
+                node.attr[slot.type_attr].type = source.attr["dtype"].type
+        if slot.number_attr:
+            node.attr[slot.number_attr].i = len(members)
+    kinds = {attr.name: attr.type for attr in definition.attr}
+    for name, value in attrs.items():
+        if kinds[name] == "list(int)":
+            node.attr[name].list.i.extend(value)
+        elif kinds[name] == "shape":
+            node.attr[name].shape.CopyFrom(tf.TensorShape(value).as_proto())
+        elif kinds[name] == "type":
+            node.attr[name].type = tf.as_dtype(value).as_datatype_enum
+        else:
+            setattr(
+                node.attr[name], kinds[name][0], value.encode() if type(value) is str else value
+            )
+    graph.node.extend([node])
+    return graph, feeds
+
+
+def gradient(session, target, feeds):
+    sources = [name for name, value in feeds.items() if value.dtype.kind == "f"]
+    inputs = list(map(session.graph.get_tensor_by_name, sources))
+    value = session.run(target, feeds)
+    cotangent = np.asarray(random.uniform(-2, 2, value.shape).round(2), value.dtype)
+    try:
+        grads = tf.gradients(target, inputs, cotangent, unconnected_gradients="zero")
+        values = session.run([tf.convert_to_tensor(grad) for grad in grads], feeds)
+    except (LookupError, NotImplementedError, ValueError, tf.errors.OpError):
+        return {}
+    expect = {name: tensor(values[i]) for i, name in enumerate(sources)}
+    return {"grad": {"of": target.name, "cotangent": tensor(cotangent), "expect": expect}}
+
+
+def record(name, *inputs, outputs=None, grad=True, **attrs):
+    """The case `Op/remark`, with what its first `outputs` give, or its refusal."""
+    graph, feeds = build(name.split("/")[0], inputs, attrs)
+    case = {
+        "id": name,
+        "source": f"tensorflow {tf.__version__}",
+        "graph": text_format.MessageToString(graph, as_one_line=True),
+        "feeds": {key: tensor(value) for key, value in feeds.items()},
+    }
+    with tf.Graph().as_default(), tf.Session() as session:
+        try:
+            (op,) = tf.import_graph_def(graph, return_elements=["op"], name="")
+            values = session.run({x.name: x for x in op.outputs[:outputs]}, feeds)
+        except (ValueError, tf.errors.OpError):
+            return {**case, "fetch": ["op:0"], "error": True}
+        case.update(expect={k: tensor(np.asarray(v)) for k, v in values.items()})
+        if (
+            grad
+            and op.outputs[0].dtype.is_floating
+            and any(x.dtype.kind == "f" for x in feeds.values())
+        ):
+            case.update(gradient(session, op.outputs[0], feeds))
+    return {**case, "rtol": 1e-4, "atol": 1e-5}
+
+
+def noise(*shape, low=-2, high=2):
+    return np.asarray(random.uniform(low, high, shape).round(2), "float32")
+
+
+def positive(*shape):
+    return noise(*shape, low=0.1)
+
+
+def floats(*values):
+    return np.array(values, "float32")
+
+
+def ints(*values):
+    return np.array(values, "int32")
+
+
+def samples():
+    for name in ["Sinh", "Cosh", "Asinh", "Erfc", "Lgamma", "Digamma", "Snapshot"]:
+        yield record(name, positive(3))
+    yield record("Acosh", 1 + positive(3))
+    yield record("Atanh", noise(3, low=-0.9, high=0.9))
+    yield record("Rint", floats(0.5, 1.5, -2.5))
+    yield record("IsInf", floats(np.inf, np.nan, 1))
+    yield record("PreventGradient", noise(2), message="no")
+    yield record("CheckNumerics/refuses-nan", floats(1, np.nan), message="bad")
+    yield record("Atan2", noise(3), noise(2, 1))
+    yield record("Xlogy", floats(0, 0, 2), floats(0, 3, 3))
+    yield record("MulNoNan", floats(np.inf, 2, 3), floats(0, 0, 2), grad=False)
+    yield record("Mod", ints(7, -7, 7), ints(2, 2, -2))
+    yield record("TruncateDiv", ints(7, -7, 7), ints(2, 2, -2))
+    yield record("FloorDiv/refuses-integer-zero", ints(1), ints(0))
+    yield record("FloorDiv/rounds-the-quotient-first", floats(1, 6), 0.1)
+    yield record("Pow/refuses-negative-integer-power", ints(2), ints(-1))
+    yield record("Equal/any-shapes", ints(1, 2), ints(1, 2, 3), incompatible_shape_error=False)
+    yield record("AccumulateNV2", (noise(2), noise(2)), shape=[2])
+    yield record("ClipByValue", floats(-2, -1, 0, 1, 2), -1.0, 1.0)
+    yield record("Select/scalar-condition", np.array(False), noise(2, 2), noise(2, 2))
+
+    yield record("Concat", 1, (noise(2, 1), noise(2, 2)))
+    yield record("Reverse", noise(2, 3), [False, True])
+    yield record("Roll", noise(2, 3), ints(1, -4), [0, 1])
+    yield record("Reshape/empty-with-minus-one", noise(0, 4), [0, -1, 2])
+    yield record("Tile/empty", noise(0, 1), [1, 4])
+    yield record("MirrorPad/refuses-too-much", noise(2), [[2, 0]], mode="REFLECT")
+    yield record("SpaceToBatch", noise(1, 3, 2, 1), [[1, 0], [0, 2]], block_size=2)
+    yield record("BatchToSpace", noise(4, 2, 1, 1), [[1, 0], [0, 0]], block_size=2)
+    x, bounds = noise(3, 4), (ints(0, -2), ints(0, -1), [1, 1])
+    masks = {"begin_mask": 1, "end_mask": 1, "shrink_axis_mask": 2}
+    yield record("StridedSlice/fed-index", x, *bounds, **masks)
+    yield record("StridedSlice/refuses-fed-index", x[:, :1], *bounds, **masks)
+    yield record("StridedSlice/empty-input", noise(0, 4), [0, 1], [0, 2], [1, 1], **masks)
+    yield record("Slice/fed-begin", x, ints(1, 2), [2, 1])
+    yield record("Slice/refuses-fed-begin", x, ints(2, 2), [2, 1])
+    yield record("Split/refuses-uneven", 0, x, num_split=2)
+    yield record("LinSpace", 1.0, -2.0, 4)
+    yield record("Range/refuses-wrong-direction", 3, 0, 1)
+
+    yield record("Gather", x, ints(2, 0, 2))
+    yield record("Gather/empty", noise(0, 4), ints())
+    yield record("Gather/refuses-negative", x, ints(-1))
+    yield record("GatherV2/batch", x, ints([1], [3], [0]), 1, batch_dims=1, grad=False)
+    yield record("TensorScatterAdd", x, ints([0, 1], [0, 1]), noise(2))
+    yield record("TensorScatterUpdate", x, ints([2], [0]), noise(2, 4))
+    yield record("SparseToDense", ints([0, 1], [1, 0]), [2, 3], noise(2), 0.5)
+    yield record("SparseToDense/refuses-disorder", ints(1, 0), [2], noise(2), 0.5)
+    yield record("Where", noise(2, 3, 2) > 0)
+    yield record("Where/none", floats([0, 0]))
+    yield record("Unique", ints(4, 1, 4, 2, 1))
+    yield record("UniqueWithCounts", floats(4, 1, 4, 2, 4), out_idx="int64")
+    yield record("ListDiff", ints(3, 1, 2, 3), ints(2, 7))
+    sets = ints([1, 3, 2], [5, 5, 1]), ints([2, 1], [0, 0])
+    yield record("DenseToDenseSetOperation", *sets, set_operation="a-b")
+    yield record("DynamicPartition", x, ints(2, 0, 2), num_partitions=3)
+    yield record("DynamicStitch", ([0, 1, 2], ints(1)), (noise(3), noise(1)), grad=False)
+    yield record("ParallelDynamicStitch", ([2, 0], 1), (noise(2, 2), noise(2)))
+    yield record("InvertPermutation", ints(2, 0, 1))
+    yield record("ReverseSequence", x, ints(2, 0, 4), seq_dim=1)
+
+    yield record("Cumprod", x, 1, exclusive=True, reverse=True)
+    yield record("TopK", x, k=2)
+    yield record("InTopK", floats([1, 2, 2], [3, 2, 1]), ints(2, 2), k=1)
+    yield record("InTopKV2", x, ints(0, 1, 9), 3)
+    tied = floats([1, 0], [1, 3], [2, -1])
+    for name in ["Prod", "Max", "Min"]:
+        yield record(f"Segment{name}/ties", tied, ints(0, 0, 2))
+        yield record(f"UnsortedSegment{name}", tied, ints(2, 2, -1), 3)
+    yield record("SegmentSum/refuses-unsorted", tied, ints(1, 0, 2))
+    for name in ["Sum", "Mean", "SqrtN"]:
+        yield record(f"SparseSegment{name}", x, ints(2, 0, 2), ints(0, 0, 2))
+    yield record("MatrixDiag", noise(2, 2))
+    yield record("MatrixDiagPart", x)
+    yield record("Diag", noise(2, 1))
+    yield record("DiagPart", noise(2, 1, 2, 1))
+
+    image, channels = noise(1, 3, 4, 2), [positive(2) for _ in range(4)]
+    yield record("BiasAddV1", noise(3, 2), noise(2))
+    yield record("FusedBatchNormV2", image, *channels, is_training=False, outputs=3)
+    options = {"variance_epsilon": 0.01, "scale_after_normalization": False}
+    yield record("BatchNormWithGlobalNormalization", image, *channels, **options, grad=False)
+    yield record("MaxPoolV2", image, [1, 2, 3, 1], [1, 2, 1, 1], padding="SAME")
+    window = {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2], "padding": "VALID"}
+    yield record("MaxPool/channels", image, **window)
+    window = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 1, 2, 1, 1], "padding": "SAME"}
+    yield record("MaxPool3D", noise(1, 2, 3, 2, 1), **window)
+    yield record("AvgPool3D", noise(1, 2, 3, 2, 1), **window)
+    yield record("Conv2D/no-images", image[:0], noise(2, 2, 2, 1), strides=[1] * 4, padding="VALID")
+    yield record("SoftmaxCrossEntropyWithLogits/unnormalised", x, positive(3, 4))
+    yield record("SparseSoftmaxCrossEntropyWithLogits/refuses-label", x, ints(0, 4, 1))
+
+    crops = floats([0.1, 0.2, 0.8, 0.9], [0.9, -0.3, 0.2, 1.2]), ints(0, 0), [2, 3]
+    yield record("CropAndResize", image, *crops, extrapolation_value=7.0)
+    yield record("CropAndResize/nearest", image, *crops, method="nearest", grad=False)
+    yield record("CropAndResize/no-boxes", image, noise(0, 4), ints(), [2, 2], grad=False)
+    yield record("CropAndResize/refuses-box-index", image, crops[0], ints(0, 1), [2, 2])
+    boxes = floats([0, 0, 2, 2], [2, 1, 0, 0], [0, 0, 2, 2.1], [5, 5, 6, 6], [7, 7, 7, 7])
+    scores = floats(0.9, 0.8, 0.7, 0.3, 0.3)
+    yield record("NonMaxSuppression", boxes, scores, 2, iou_threshold=0.6)
+    yield record("NonMaxSuppressionV2/overlap-at-the-threshold", boxes, scores, 9, 0.5)
+    yield record("NonMaxSuppressionV2/no-boxes", boxes[:0], scores[:0], 9, 0.5)
+    yield record("NonMaxSuppressionV3", boxes, scores, 9, 0.6, 0.3)
+    yield record("NonMaxSuppressionV4", boxes, scores, 7, 0.6, 0.0, pad_to_max_output_size=True)
+
+
+if __name__ == "__main__":
+    lines = [json.dumps(case) + "\n" for case in samples()]
+    (Path(__file__).parent / "cases" / "tf1-recorded.jsonl").write_text("".join(lines))

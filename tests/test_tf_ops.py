@@ -1,0 +1,123 @@
+"""TensorFlow's ops against values, gradients and refusals from 1.15; see cases/README.md."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from case_format import array, compare, read_cases
+
+import opcompiler as oc
+from opcompiler.ir.dtypes import fits
+from opcompiler.lowering.registry import registered
+
+FOLDER = Path(__file__).parent / "cases"
+CASES = read_cases(FOLDER / "tf1.jsonl") + read_cases(FOLDER / "tf1-recorded.jsonl")
+VALID = [case for case in CASES if not case.get("error")]
+REFUSED = [case for case in CASES if case.get("error")]
+TESTED_BY_DISTRIBUTION = {
+    "Multinomial",
+    "RandomShuffle",
+    "RandomStandardNormal",
+    "RandomUniform",
+    "RandomUniformInt",
+    "TruncatedNormal",
+}
+
+
+def over(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
+
+
+def load(case, folder):
+    """The program and its feed."""
+    (folder / "graph.pbtxt").write_text(case["graph"])
+    feed = {name: array(value) for name, value in case["feeds"].items()}
+    return oc.load(folder / "graph.pbtxt").program, feed
+
+
+@over(VALID)
+def test_values_gradients_and_inferred_shapes(case, tmp_path):
+    program, feed = load(case, tmp_path)
+    var = program.global_block().var
+    expected = [(var(name), array(value)) for name, value in case["expect"].items()]
+    if grad := case.get("grad"):
+        feed["cotangent"] = cotangent = array(grad["cotangent"])
+        inputs = [var(name) for name in grad["expect"]]
+        for variable in inputs:
+            variable.stop_gradient = False
+        with oc.program_guard(program):
+            seed = oc.data("cotangent", cotangent.shape, cotangent.dtype)
+            grads = oc.gradients(var(grad["of"]), inputs, seed)
+        expected += zip(grads, map(array, grad["expect"].values()), strict=True)
+    results = oc.Executor().run(program, feed, [variable for variable, _ in expected])
+    for got, (variable, want) in zip(results, expected, strict=True):
+        compare(variable.name, got, want, case)
+        assert fits(want.shape, variable.shape)
+
+
+@over(REFUSED)
+def test_refusals(case, tmp_path):
+    with pytest.raises(oc.Error) as caught:
+        oc.Executor().run(*load(case, tmp_path), case["fetch"])
+    assert not isinstance(caught.value, oc.UnsupportedOpError)
+    assert caught.value.__cause__ is None, "the op should say what is wrong, not leave it to JAX"
+
+
+def append(op_type, *inputs, **attrs):
+    block = oc.default_main_program().global_block()
+    output = block.create_var(oc.unique_name.generate(op_type))
+    block.append_op(f"tf.{op_type}", {"_": list(inputs)}, {"_": [output]}, attrs)
+    return output
+
+
+def draw(op_type, *inputs, **attrs):
+    """The results of two runs."""
+    feed = {f"in{i}": np.asarray(x) for i, x in enumerate(inputs)}
+    output = append(op_type, *(oc.data(k, x.shape, x.dtype) for k, x in feed.items()), **attrs)
+    executor, oc.default_main_program().random_seed = oc.Executor(), 1
+    return [executor.run(feed=feed, fetch_list=[output])[0] for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "bounds", "mean", "deviation"),
+    [
+        ("RandomUniform", (0, 1), 0.5, 12**-0.5),
+        ("RandomStandardNormal", (-6, 6), 0, 1),
+        ("TruncatedNormal", (-2, 2), 0, 0.8796),
+    ],
+)
+def test_random_floats(op_type, bounds, mean, deviation):
+    x, again = draw(op_type, [200, 100], dtype="float32", seed=87654321, seed2=-3)
+    assert (x.dtype, x.shape) == ("float32", (200, 100))
+    assert bounds[0] <= x.min() < x.max() < bounds[1]
+    np.testing.assert_allclose([x.mean(), x.std()], [mean, deviation], atol=0.025)
+    assert not np.array_equal(x, again)
+
+
+def test_random_integers_leave_out_maxval():
+    x, _ = draw("RandomUniformInt", [300], -1, 3)
+    assert (x.dtype, set(x)) == ("int64", {-1, 0, 1, 2})
+
+
+def test_a_shuffle_keeps_rows_whole():
+    rows = np.arange(40).reshape(20, 2)
+    x, _ = draw("RandomShuffle", rows)
+    assert x.tolist() != sorted(x.tolist()) == rows.tolist()
+
+
+def test_multinomial_follows_the_softmax_of_each_row():
+    x, _ = draw("Multinomial", np.log([[1.0, 3.0], [9.0, 1.0]]), 4000)
+    np.testing.assert_allclose(x.mean(axis=1), [0.75, 0.1], atol=0.03)
+
+
+def test_every_op_has_a_case():
+    modules = {name: op.function.__module__ for name, op in registered().items()}
+    # Ops of state and of tensor arrays mean nothing alone, and are tested in whole graphs.
+    ours = {
+        name.removeprefix("tf.")
+        for name, module in modules.items()
+        if ".lowering.tf." in module and not module.endswith((".graph", ".tensor_arrays"))
+    }
+    covered = {name for case in VALID for name in re.findall(r'\bop: "(\w+)"', case["graph"])}
+    assert ours - covered == TESTED_BY_DISTRIBUTION
