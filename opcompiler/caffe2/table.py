@@ -19,9 +19,9 @@ from opcompiler.ir.errors import InvalidValueError
 Value: TypeAlias = str | int | float
 
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # UTF-16's zeros, and bytes that did not decode.
-_SAVE_AS_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+_SAVE_AS_UTF8 = "it holds a NUL or a byte that is not UTF-8; save the file as UTF-8 text"
 _DELIMITERS = "\t,;| "
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_NUMBER = r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?"
 _CAUSES = {
     r"": "a value is missing",
     r"(?i)#?n/?a|null|none|nil|[-?.]": "a value is missing; a float field can hold nan",
@@ -29,6 +29,8 @@ _CAUSES = {
     r"[+-]?[\d.]*,\d+([eE][+-]?\d+)?|[+-]?\d+([,.' _\xa0\u202f]\d{3})+([,.]\d+)?": (
         "it has a decimal comma or separates thousands; write numbers as in 1234.5"
     ),
+    r".*[^\x00-\x7f].*": "it has characters that are not ASCII; write numbers as in -1234.5",
+    r"\(.*\d\)|.*\d-": "a negative number starts with a minus sign",
     _NUMBER: "it has a point or an exponent; make the field a float",
     _NUMBER + r"[^\d.].*": "other text follows the number",
 }
@@ -63,17 +65,20 @@ class Table:
                 places, width = self._places(*titles), len(titles[1])
             parsers = [_parser(column.dtype) for column in self.columns]
             for index, (line, cells) in enumerate(lines):
-                first = index == 0 and not self.header
+                first = index == 0
                 if len(cells) != width:
-                    self._refuse_count(line, cells, width, first)
-                if first and list(map(_folded, cells)) == self._names:
-                    _refuse(line, 0, "the line holds the names of the fields; pass header=True")
+                    self._refuse_count(line, cells, width, first and not self.header)
+                if first and sorted(map(_folded, cells)) == sorted(self._names):
+                    fix = f"skip_rows={line - 1}" if self.header else "header=True"
+                    _refuse(line, 0, f"the line holds the names of the fields; pass {fix}")
                 row = []
                 for column, place, parse in zip(self.columns, places, parsers, strict=True):
                     try:
                         row.append(parse(cells[place]))
                     except (ValueError, OverflowError) as error:
-                        _refuse(line, place, _fault(cells[place], column, error, first))
+                        fix = "" if self.header else "header=True or "
+                        advice = f"; if the line is not data, pass {fix}skip_rows" * first
+                        _refuse(line, place, _fault(cells[place], column, error) + advice)
                 yield row
 
     @property
@@ -107,7 +112,15 @@ class Table:
         if len(set(names)) == len(names) and all(titles.count(name) == 1 for name in names):
             return list(map(titles.index, names))
         if len(cells) != len(names):
+            absent = [column.name for column in self.columns if _folded(column.name) not in titles]
+            if 0 < len(absent) < len(names):
+                _refuse(line, len(cells), f"the header has no column for the field {absent[0]!r}")
             self._refuse_count(line, cells, len(names), first=True)
+        numeric = [x for x, c in zip(titles, self.columns, strict=True) if c.dtype.kind != "O"]
+        if numeric and all(re.fullmatch(_NUMBER, title) for title in numeric):
+            _refuse(
+                line, 0, "the header looks like data; pass header=False, or skip_rows to drop it"
+            )
         for place, title in enumerate(titles):
             if title in names and title != names[place]:
                 _refuse(
@@ -125,6 +138,8 @@ class Table:
             cause = _SAVE_AS_UTF8
         elif others and len(cells) == 1 and (others[0] != " " or not first):
             cause = f"if {others[0]!r} separates them, pass delimiter={others[0]!r}"
+        elif not self.quoted and any(cell.startswith('"') for cell in cells):
+            cause = "if double quotes enclose a value, pass quoted=True"
         elif len(cells) > width and not any(map(str.strip, cells[width:])):
             cause = "the line ends with a delimiter"
         elif len(cells) > width:
@@ -185,7 +200,7 @@ def _integer(allowed: range, cell: str) -> int:
     return value
 
 
-def _fault(cell: str, column: Column, error: Exception, first: bool) -> str:
+def _fault(cell: str, column: Column, error: Exception) -> str:
     """Says what is wrong with a cell, and what is likely to have made it so."""
     known = (
         cause for pattern, cause in _CAUSES.items() if re.fullmatch(pattern, cell.strip()[:99])
@@ -196,8 +211,6 @@ def _fault(cell: str, column: Column, error: Exception, first: bool) -> str:
         cause = "it starts with a byte-order mark, as where two files were joined"
     elif isinstance(error, OverflowError):
         cause = "it is out of range; give the field a wider type"
-    elif first:
-        cause = next(known, "if the line is a header, pass header=True, or else skip_rows")
     else:
         cause = next(known, "it is not a plain number; a string field would hold it")
     kind = "text" if column.dtype.kind == "O" else column.dtype.name

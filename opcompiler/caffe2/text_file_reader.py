@@ -142,6 +142,9 @@ class TextFileReader:
         except Error as error:
             self._failure = error
             raise
+        except BaseException:
+            self._failure = InvalidValueError("a read was interrupted; run the init net again")
+            raise
 
     def _batches(self) -> Iterator[Batch]:
         rows = self._rows()
