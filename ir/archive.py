@@ -17,7 +17,7 @@ from opcompiler.ir.program import Program
 
 P = TypeVar("P", bound=Program[Any])
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 is the same, with no bodies in the text.
 _VERSION_KEY = "opcompiler"
 _STATE_PREFIX = "state/"  # Keeps a variable's name from clashing with safetensors' own key.
 
@@ -74,9 +74,9 @@ def _check_version(metadata: Mapping[str, str]) -> None:
     version = metadata.get(_VERSION_KEY)
     if version is None:
         raise InvalidValueError("this safetensors file holds no opcompiler program")
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise InvalidValueError(
-            f"the file has format version {version!r} and this release reads {FORMAT_VERSION}; "
+            f"the file has format version {version!r} and this release reads up to {FORMAT_VERSION}; "
             "upgrade opcompiler"
         )
 

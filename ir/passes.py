@@ -1,12 +1,15 @@
 """Passes over ops. Each is one loop: linear in the number of ops, with no recursion."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from opcompiler.ir.program import Operator, Program
 
 P = TypeVar("P", bound=Program[Any])
+
+ON_DEMAND = "on_demand"
+"""An op with this attribute writes its last output, which is state, only if its others are needed."""
 
 
 def upstream(ops: Sequence[Operator], names: Iterable[str]) -> list[Operator]:
@@ -55,16 +58,65 @@ def sinks(ops: Iterable[Operator]) -> list[str]:
     return found[::-1]
 
 
+def map_bodies(op: Operator, function: Callable[[Operator], Operator]) -> Operator:
+    """The op, with `function` applied to each op that is directly in one of its bodies."""
+    bodies = {
+        name: dataclasses.replace(body, ops=tuple(map(function, body.ops)))
+        for name, body in op.bodies.items()
+    }
+    return dataclasses.replace(op, bodies=bodies) if bodies else op
+
+
+def with_writes_for(ops: Sequence[Operator], names: Iterable[str]) -> Sequence[Operator]:
+    """The ops, less the writes on demand that `names` do not demand."""
+
+    def without_write(op: Operator) -> Operator:
+        if not op.attrs.get(ON_DEMAND):
+            return op
+        return dataclasses.replace(op, outputs={k: xs[:-1] for k, xs in op.outputs.items()})
+
+    pure = list(map(without_write, ops))
+    demanded = set(upstream(pure, names)) if pure != ops else ()
+    return [op if plain in demanded else plain for op, plain in zip(ops, pure, strict=True)]
+
+
 def prune(program: P, names: Collection[str]) -> P:
     """A copy with only the ops and variables that `names` depend on.
 
     Every input stays declared, so that the copy takes the same feed.
     """
     block = program.global_block()
-    ops = upstream(block.ops, names)
+    ops = upstream(with_writes_for(block.ops, names), names)
     used = set(names).union(*(op.input_arg_names + op.output_arg_names for op in ops))
     dropped = [n for n, variable in block.vars.items() if n not in used and not variable.is_data]
     return program.with_ops(ops, dropped)
+
+
+def strip(program: P, inputs: Collection[str], outputs: Collection[str]) -> P:
+    """A copy that is fed `inputs`, and has only what `outputs` need from there on.
+
+    As in a feed, an input takes the place of the first value that is written to its variable.
+    """
+    program = program.with_ops(program.global_block().ops)
+    block, ops = program.global_block(), []
+    waiting = {name for name in inputs if not block.vars[name].persistable} - {*sources(block.ops)}
+
+    def written(name: str) -> str:
+        if name not in waiting:
+            return name
+        waiting.remove(name)
+        while name in block.vars:
+            name += "_unused"
+        return str(block.declare(name).name)
+
+    for op in with_writes_for(block.ops, outputs):
+        renamed = {slot: tuple(map(written, names)) for slot, names in op.outputs.items()}
+        ops.append(dataclasses.replace(op, outputs=renamed))
+    for variable in map(block.var, inputs):
+        variable.is_data, variable.persistable, variable.is_parameter = True, False, False
+    ops = upstream(ops, outputs)
+    used = set(outputs).union(*(op.input_arg_names + op.output_arg_names for op in ops))
+    return program.with_ops(ops, block.vars.keys() - used)
 
 
 def without_training(program: P) -> P:

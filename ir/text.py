@@ -6,18 +6,28 @@
 
 A temporary is declared where it is first written. Values, and names with unusual characters, are
 written as JSON, so no name or attribute can break out of its line. A line that starts with
-`#` is a comment.
+`#` is a comment. An op's bodies follow it, each from `body name(parameters) -> (results)` to `end`.
 """
 
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opcompiler.ir.dtypes import FREE, as_dtype, format_type
 from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.passes import sources
-from opcompiler.ir.program import Block, Operator, Program, Slots, Variable, as_attribute
+from opcompiler.ir.program import (
+    DEEPEST,
+    Block,
+    Body,
+    Operator,
+    Program,
+    Slots,
+    Variable,
+    as_attribute,
+)
 
 P = TypeVar("P", bound=Program[Any])
 T = TypeVar("T")
@@ -46,16 +56,26 @@ def to_text(program: Program[Any], *, origins: bool = False) -> str:
         return declaration(temporaries.pop(name)) if name in temporaries else _name(name)
 
     for op in block.ops:
-        line = f"{_name(op.type)}{_slots(op.inputs, _name)}"
-        if op.attrs:
-            line += f" {{{', '.join(f'{_name(k)}={json.dumps(v)}' for k, v in op.attrs.items())}}}"
-        line += f" -> {_slots(op.outputs, output)}"
-        line += f" in {_name(op.scope)}" * bool(op.scope) + " training_only" * op.training_only
-        lines.append((line, op.origin))
+        lines += _lines(op, output, "")
     return "".join(
         f"{line} at {json.dumps(origin)}\n" if origins and origin else f"{line}\n"
         for line, origin in lines
     )
+
+
+def _lines(op: Operator, output: Callable[[str], str], indent: str) -> Iterator[tuple[str, str]]:
+    line = f"{indent}{_name(op.type)}{_slots(op.inputs, _name)}"
+    if op.attrs:
+        line += f" {{{', '.join(f'{_name(k)}={json.dumps(v)}' for k, v in op.attrs.items())}}}"
+    line += f" -> {_slots(op.outputs, output)}"
+    line += f" in {_name(op.scope)}" * bool(op.scope) + " training_only" * op.training_only
+    yield line, op.origin
+    for name, body in op.bodies.items():
+        parameters, results = (", ".join(map(_name, x)) for x in (body.parameters, body.results))
+        yield f"{indent}  body {_name(name)}({parameters}) -> ({results})", ""
+        for inner in body.ops:
+            yield from _lines(inner, _name, indent + "    ")
+        yield f"{indent}  end", ""
 
 
 def _name(name: str) -> str:
@@ -85,20 +105,30 @@ def _slots(slots: Slots, write: Callable[[str], str]) -> str:
 def from_text(text: str, program_class: type[P]) -> P:
     """Reads what `to_text` wrote."""
     program = program_class()
+    unfinished: list[_OpenBody] = []
     for number, line in enumerate(text.splitlines(), start=1):
         try:
             if line.strip() and not line.lstrip().startswith("#"):
-                _LineReader(line, program).read()
+                _LineReader(line, program, unfinished).read()
         except (Error, ValueError, RecursionError) as error:
             raise InvalidValueError(f"line {number} of the program: {error}") from None
+    if unfinished:
+        raise InvalidValueError(f"the program ends inside the body {unfinished[-1].name}")
     return program
+
+
+class _OpenBody(NamedTuple):
+    name: str
+    parameters: tuple[str, ...]
+    results: tuple[str, ...]
+    ops: list[Operator]
 
 
 class _LineReader:
     """Adds one line of text to a program."""
 
-    def __init__(self, line: str, program: Program[Any]) -> None:
-        self.line, self.position = line, 0
+    def __init__(self, line: str, program: Program[Any], unfinished: list[_OpenBody]) -> None:
+        self.line, self.position, self.unfinished = line, 0, unfinished
         self.program = program
         self.block: Block[Variable] = program.global_block()
 
@@ -106,6 +136,10 @@ class _LineReader:
         word = self.name()
         if self.take("("):
             self.operator(word)
+        elif word == "body":
+            self.open_body()
+        elif word == "end" and self.unfinished:
+            self.close_body()
         elif word == "seed":
             self.program.random_seed = self.value(int)
         else:
@@ -142,7 +176,26 @@ class _LineReader:
         scope = self.name() if self.take("in") else ""
         training_only = self.take("training_only")
         op = Operator(op_type, inputs, outputs, attrs, scope, training_only, self.origin())
-        self.block.append(op)
+        (self.unfinished[-1].ops if self.unfinished else self.block).append(op)
+
+    def ops(self) -> list[Operator]:
+        return self.unfinished[-1].ops if self.unfinished else self.block.ops
+
+    def open_body(self) -> None:
+        if not self.ops() or len(self.unfinished) == DEEPEST:
+            raise InvalidValueError(f"a body follows an op, and bodies nest up to {DEEPEST} deep")
+        name, parameters = self.name(), self.names()
+        self.skip("->")
+        self.unfinished.append(_OpenBody(name, parameters, self.names(), []))
+
+    def close_body(self) -> None:
+        name, parameters, results, ops = self.unfinished.pop()
+        owner, body = self.ops()[-1], Body(parameters, tuple(ops), results)
+        self.ops()[-1] = dataclasses.replace(owner, bodies={**owner.bodies, name: body})
+
+    def names(self) -> tuple[str, ...]:
+        self.skip("(")
+        return tuple(self.until(")", self.name))
 
     def slot(self) -> tuple[str, tuple[str, ...]]:
         slot = self.name()

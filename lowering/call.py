@@ -12,6 +12,7 @@ from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.lowering import context, registry
 from opcompiler.lowering.registry import Values
+from opcompiler.lowering.tensor_array import TensorArray
 
 _MOST_INPUTS_SHOWN = 6
 _NEEDS_A_VALUE = (
@@ -86,12 +87,12 @@ def call(
             inputs = {name: values[name] for name in op.input_arg_names}
             # With a gradient of its own, the function need not be one that JAX can differentiate.
             given = jax.tree.map(_detached, inputs) if definition.gradient else inputs
-            arguments = [_argument(spec, op, given) for spec in definition.inputs]
+            positional = arguments(op, given)
             if definition.is_random:
                 keywords[registry.RANDOM_KEY] = surroundings.new_key()
-            outputs = _outputs(op, definition, definition.function(*arguments, **keywords))
+            outputs = _outputs(op, definition, definition.function(*positional, **keywords))
             if definition.gradient:
-                return _with_gradient(definition.gradient, op, inputs, outputs)
+                return with_gradient(definition.gradient, op, inputs, outputs)
             return outputs
     except Error as error:
         raise explain(error, op, values) from None
@@ -105,27 +106,34 @@ def _detached(x: jax.Array) -> jax.Array:
     return lax.stop_gradient(x) if is_floating(x.dtype) else x
 
 
-def _with_gradient(
-    rule: registry.Gradient, op: Operator, inputs: Values, outputs: Values
-) -> Values:
+def with_gradient(rule: registry.Gradient, op: Operator, inputs: Values, outputs: Values) -> Values:
     """The outputs, whose gradient comes from `rule`. Higher orders differentiate the rule."""
+    surroundings = context.current.get()
 
     def forward(inputs: Values, outputs: Values) -> tuple[Values, tuple[Values, Values]]:
         outputs = attach(inputs, outputs)
         return outputs, (inputs, outputs)
 
     def backward(saved: tuple[Values, Values], cotangents: Values) -> tuple[Any, None]:
+        token = context.current.set(surroundings)
         try:
             grads = rule(op, *saved, cotangents)
         except Exception as error:
             cause = str(error) if isinstance(error, Error) else first_line(error)
             failure = InvalidValueError(f"its registered gradient failed: {cause}")
             raise explain(failure, op, saved[0]) from error
+        finally:
+            context.current.reset(token)
         return {name: grads.get(name) for name in saved[0]}, None
 
     attach: Any = jax.custom_vjp(lambda inputs, outputs: outputs)
     attach.defvjp(forward, backward)
     return dict(attach(inputs, outputs))
+
+
+def arguments(op: Operator, values: Mapping[str, jax.Array]) -> list[Any]:
+    """What the op's function is given for each of its input slots."""
+    return [_argument(spec, op, values) for spec in registry.definition(op).inputs]
 
 
 def _argument(spec: registry.Input, op: Operator, values: Mapping[str, jax.Array]) -> Any:
@@ -155,7 +163,9 @@ def _outputs(op: Operator, definition: registry.OpDef, result: Any) -> dict[str,
     return outputs
 
 
-def _strongly_typed(value: Any) -> jax.Array:
+def _strongly_typed(value: Any) -> Any:
+    if isinstance(value, TensorArray):
+        return value
     x = value if isinstance(value, jax.Array) else jnp.asarray(value)
     dtype = as_dtype(x.dtype)
     return lax.convert_element_type(x, dtype) if x.weak_type else x

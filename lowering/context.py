@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from opcompiler.ir.errors import Error, InvalidValueError
+from opcompiler.ir.program import Body
 from opcompiler.lowering import keys
 
 HostArray: TypeAlias = NDArray[Any]
@@ -21,7 +22,11 @@ P = ParamSpec("P")
 
 
 class Wait(BaseException):
-    """Unwinds a lowering that needs a value from the data. No `except Exception` swallows it."""
+    """Unwinds a lowering that needs the host. No `except Exception` swallows it."""
+
+
+def _only_in_a_program(*_: Any) -> Any:
+    raise InvalidValueError("it runs only inside a program")
 
 
 @dataclasses.dataclass
@@ -33,6 +38,12 @@ class Context:
     tuned_for: str | None = None
     types_only: bool = False
     checks: list[tuple[Error, jax.Array]] = dataclasses.field(default_factory=list)
+    on_host: Callable[[Callable[..., Any], Any], Any] = lambda function, given: function(*given)
+    # What an op with bodies needs; see the Interpreter.
+    bodies: Mapping[str, Body] = dataclasses.field(default_factory=dict)
+    fold: Callable[[jax.Array], HostArray | None] = lambda x: None
+    nested: Callable[..., Any] = _only_in_a_program
+    differentiated: bool = False
 
 
 current: contextvars.ContextVar[Context] = contextvars.ContextVar("context")
@@ -46,6 +57,14 @@ def static_value(x: ArrayLike) -> HostArray:
     program is built or exported, is a symbolic dimension.
     """
     return current.get().read(x) if isinstance(x, jax.core.Tracer) else np.asarray(x)
+
+
+def on_host(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What a Python function gives for the values of some arrays. The program is cut here.
+
+    Unlike with `static_value`, the rest is compiled only once for each type of result.
+    """
+    return current.get().on_host(function, arguments)
 
 
 def check(

@@ -1,8 +1,8 @@
 """A plan under `jax.jit`: one stage, or several if sizes depend on data.
 
-A stage runs steps until an op needs a value that only the data can tell. The host reads that value,
-and the next stage is specialised on it. What a stage has learnt while tracing is static data in its
-result, so `jax.jit`'s own cache keeps it.
+A stage runs steps until an op needs the host: to read a value that only the data can tell, on which
+the next stage is specialised, or to apply a Python function, whose result the next stage is given.
+What a stage has learnt while tracing is static data in its result, so `jax.jit`'s own cache keeps it.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering import keys
 from opcompiler.lowering.call import call, explain
 from opcompiler.lowering.context import Context
-from opcompiler.lowering.interpreter import Check, Interpreter, Question
+from opcompiler.lowering.interpreter import Check, Interpreter, Pause, Question
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import has_higher_order, operators
@@ -36,17 +36,24 @@ class Answer(NamedTuple):
     content: bytes
 
 
+class Computed(NamedTuple):
+    """A function's result, which is among the stage's values under `name`."""
+
+    question: Question
+    name: str
+
+
 class Position(NamedTuple):
     """Where a stage starts: a step, and the answers that this step has had so far."""
 
     step: int = 0
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[Answer | Computed, ...] = ()
 
 
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["carried", "written", "live", "outcomes", "asked"],
-    meta_fields=["checks", "question", "stopped_at"],
+    meta_fields=["checks", "pause", "stopped_at"],
 )
 @dataclasses.dataclass
 class Effects:
@@ -56,9 +63,9 @@ class Effects:
     written: Values  # Other state, to be stored only if every check passed.
     live: Values  # What later stages need.
     outcomes: jax.Array | None  # A row for each check, so that all cost one transfer.
-    asked: jax.Array | None
+    asked: Any
     checks: tuple[Check, ...]
-    question: Question | None
+    pause: Pause | None
     stopped_at: int
 
     def failure(self) -> Error | None:
@@ -144,23 +151,33 @@ class Executable:
         return fetches, effects
 
     def next_arguments(self, arguments: Arguments, effects: Effects | None) -> Arguments | None:
-        """Reads the value that a stage stopped for, and returns the next stage's arguments."""
-        if effects is None or effects.question is None:
+        """Does what a stage stopped for, and returns the next stage's arguments."""
+        if effects is None or effects.pause is None:
             return None
-        if isinstance(effects.asked, jax.core.Tracer):
+        question, function = effects.pause
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(effects.asked)):
             cause = (
-                "a size depends on the data here, which jax.jit, jax.vmap and export cannot "
-                "follow; use an Executor, or call compiled.fn on arrays"
+                f"{'this runs on the host' if function else 'a size depends on the data here'}, "
+                "which jax.jit, jax.vmap and export cannot follow; use an Executor, or call "
+                "compiled.fn on arrays"
             )
-            raise explain(InvalidValueError(cause), effects.question.op, {})
+            raise explain(InvalidValueError(cause), question.op, {})
         if not isinstance(effects.outcomes, jax.core.Tracer) and (error := effects.failure()):
             raise error
         position, values, _ = arguments
-        value = np.asarray(effects.asked)
         earlier = position.answers if effects.stopped_at == position.step else ()
-        answer = Answer(effects.question, value.dtype, value.shape, value.tobytes())
-        following = Position(effects.stopped_at, (*earlier, answer))
-        return following, values | effects.live, effects.carried
+        values = values | effects.live
+        answer: Answer | Computed
+        if function is None:
+            value = np.asarray(effects.asked)
+            answer = Answer(question, value.dtype, value.shape, value.tobytes())
+        else:
+            answer = Computed(question, f"@computed {len(earlier)}")
+            try:
+                values[answer.name] = function(*effects.asked)
+            except Exception as error:
+                raise explain(error, question.op, {}) from error
+        return Position(effects.stopped_at, (*earlier, answer)), values, effects.carried
 
     def _trace(self, position: Position, values: Values, carried: Values) -> Result:
         plan = self.plan
@@ -170,7 +187,9 @@ class Executable:
             with jax.named_scope("random_state"):
                 key, next_state = keys.advance(carried[RANDOM_STATE])
         answers = {
-            answer.question: np.frombuffer(answer.content, answer.dtype).reshape(answer.shape)
+            answer.question: values[answer.name]
+            if isinstance(answer, Computed)
+            else np.frombuffer(answer.content, answer.dtype).reshape(answer.shape)
             for answer in position.answers
         }
         interpreter = Interpreter(plan, values | carried, answers, key, self._tuned_for)
@@ -178,10 +197,10 @@ class Executable:
         progress = interpreter.progress
         with jax.named_scope("checks"):
             outcomes = jnp.stack(progress.outcomes) if progress.outcomes else None
-        question = progress.question
-        effects = Effects(carried, {}, {}, outcomes, progress.asked, progress.checks, question, end)
+        pause = progress.pause
+        effects = Effects(carried, {}, {}, outcomes, progress.asked, progress.checks, pause, end)
 
-        if question:
+        if pause:
             later = {*plan.fetches, *plan.updates.values()}
             later.update(*(op.input_arg_names for op in operators(plan.steps[end:])))
             effects.live = {name: x for name, x in progress.values.items() if name in later}

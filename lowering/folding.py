@@ -16,6 +16,7 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering import jaxprs
 from opcompiler.lowering.checks import is_free
 from opcompiler.lowering.context import HostArray, Wait
+from opcompiler.lowering.tensor_array import TensorArray
 
 _LARGEST = 1024  # Elements. Anything larger is data, not arithmetic on shapes.
 _ARITHMETIC = {"add", "sub", "mul", "neg"}
@@ -38,6 +39,7 @@ class Folder:
         lower: Callable[[Operator, dict[str, jax.Array]], dict[str, jax.Array]],
     ) -> None:
         self._producers, self._lower = producers, lower
+        self.outside: Callable[[str], HostArray | None] = lambda name: None  # For a body's inputs.
         self._known: dict[str, HostArray | None] = {}
 
     def value(self, name: str, values: Mapping[str, jax.Array]) -> HostArray | None:
@@ -56,20 +58,31 @@ class Folder:
 
     def _attempt(self, name: str, values: Mapping[str, jax.Array]) -> HostArray | _Unknown:
         op = self._producers.get(name)
-        if op is None or not all(n in values for n in op.input_arg_names):
+        if op is None:
+            return _Unknown() if (value := self.outside(name)) is None else value
+        is_list = isinstance(values.get(name), TensorArray)
+        if is_list or op.bodies or not all(n in values for n in op.input_arg_names):
             return _Unknown()
         names = list(dict.fromkeys(op.input_arg_names))
 
         def lower(*inputs: jax.Array) -> jax.Array:
             return self._lower(op, dict(zip(names, inputs, strict=True)))[name]
 
-        types = [jax.ShapeDtypeStruct(values[n].shape, values[n].dtype) for n in names]
-        inputs = [_Unknown(n) if self._known.get(n) is None else self._known[n] for n in names]
+        types = [jax.tree.map(_type, values[n]) for n in names]  # A tensor array has many.
+        inputs = [
+            _Unknown(n) if self._known.get(n) is None else self._known[n]
+            for n in names
+            for _ in jax.tree.leaves(values[n])
+        ]
         try:
             (result,) = jaxprs.evaluate(jax.make_jaxpr(lower)(*types), inputs, _apply)
         except Wait:
             return _Unknown()
         return _Unknown() if isinstance(result, jax.core.Tracer) else _on_host(result)
+
+
+def _type(x: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype)
 
 
 def _on_host(value: Any) -> Any:

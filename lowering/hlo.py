@@ -55,7 +55,7 @@ def _traces(executable: Executable, arguments: Arguments) -> Iterator[tuple[Any,
         traced = executable.stage.trace(*following)
         yield traced, following
         _, effects = traced.out_info
-        if effects and effects.question:  # Only the data can tell how the next module looks.
+        if effects and effects.pause:  # Only the data can tell how the next module looks.
             _, effects = executable.stage(following[0], *jax.tree.map(_concrete, following[1:]))
         following = executable.next_arguments(following, effects)
 

@@ -41,7 +41,8 @@ def infer(op: Operator, types: Mapping[str, Type]) -> dict[str, Type]:
     definition, attrs = registry.definition(op), validate(op, types)
     op = definition.named(op)
     types = {name: types[name] for name in op.input_arg_names}
-    if any(dtype is None or shape is None for dtype, shape in types.values()):
+    unknown = any(dtype is None or shape is None for dtype, shape in types.values())
+    if unknown or op.bodies or definition.on_host:
         return {}
 
     # Few ops let a float attribute decide a shape, and programs use many values of them. So ask

@@ -27,10 +27,18 @@ from opcompiler.lowering.schedule import Backward, Step, operators
 
 
 class Question(NamedTuple):
-    """Identifies one call of `static_value`: the op that makes it, and which of its calls it is."""
+    """Identifies one call on the host: the op that makes it, and which of its calls it is."""
 
     op: Operator
     number: int
+    within: tuple[Question, ...] = ()  # The calls of the bodies that the op is in.
+
+
+class Pause(NamedTuple):
+    """Why steps stopped: for `function` to be applied to some arrays, or else to have one read."""
+
+    question: Question
+    function: Callable[..., Any] | None = None
 
 
 class Check(NamedTuple):
@@ -44,7 +52,7 @@ class Check(NamedTuple):
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["values", "outcomes", "asked"],
-    meta_fields=["checks", "question"],
+    meta_fields=["checks", "pause"],
 )
 @dataclasses.dataclass
 class Progress:
@@ -53,8 +61,8 @@ class Progress:
     values: Values = dataclasses.field(default_factory=dict)
     checks: tuple[Check, ...] = ()
     outcomes: tuple[jax.Array, ...] = ()
-    question: Question | None = None  # Set if the steps stopped to wait for the value of `asked`.
-    asked: jax.Array | None = None
+    pause: Pause | None = None
+    asked: Any = None  # The arrays that the pause is about.
 
 
 class Interpreter:
@@ -64,7 +72,7 @@ class Interpreter:
         self,
         plan: Plan,
         values: Mapping[str, jax.Array],
-        answers: Mapping[Question, HostArray],
+        answers: Mapping[Question, Any],
         key: jax.Array | None,
         tuned_for: str | None,
     ) -> None:
@@ -74,6 +82,8 @@ class Interpreter:
         self.progress = Progress()
         self.enclosing: tuple[Backward, ...] = ()  # The gradients being taken, innermost first.
         self.nudges: tuple[Values, ...] = ()  # Zeros that stand for their intermediate inputs.
+        self.within: tuple[Question, ...] = ()
+        self.differentiated = False  # Whether these steps are the body of an op that is.
         producers = {name: op for op in operators(plan.steps) for name in op.output_arg_names}
         self.folder = Folder(producers, self._lower_for_folding)
 
@@ -81,7 +91,7 @@ class Interpreter:
         """Runs steps until one has to wait for a value, and returns how many finished."""
         for count, step in enumerate(steps):
             outputs = self._backward(step) if isinstance(step, Backward) else self._apply(step)
-            if self.progress.question:
+            if self.progress.pause:
                 return count
             for name, value in outputs.items():
                 self.values[name] = self.progress.values[name] = value
@@ -93,7 +103,7 @@ class Interpreter:
         try:
             outputs = call(op, inputs, context)
         except Wait as wait:
-            self.progress.question, self.progress.asked = wait.args
+            self.progress.pause, self.progress.asked = wait.args
             outputs = {}
         for error, outcome in context.checks:
             self.progress.checks += (Check(op, type(error), str(error)),)
@@ -101,24 +111,53 @@ class Interpreter:
         return self._nudged(outputs)
 
     def _context(self, op: Operator, inputs: Values) -> Context:
-        numbers = itertools.count()
+        questions = (Question(op, number, self.within) for number in itertools.count())
+        calls = itertools.count()
+
+        def fold(x: jax.Array) -> HostArray | None:
+            name = next((name for name, value in inputs.items() if value is x), None)
+            return None if name is None else self.folder.value(name, self.values)
 
         def read(x: jax.Array) -> HostArray:
-            question = Question(op, next(numbers))
+            question = next(questions)
             if question not in self.answers:
-                name = next((name for name, value in inputs.items() if value is x), None)
-                folded = None if name is None else self.folder.value(name, self.values)
-                if folded is None:
-                    raise Wait(question, x)
+                if (folded := fold(x)) is None:
+                    raise Wait(Pause(question), x)
                 self.answers[question] = folded
+            answer: HostArray = self.answers[question]
+            return answer
+
+        def on_host(function: Callable[..., Any], arguments: Any) -> Any:
+            if (question := next(questions)) not in self.answers:
+                raise Wait(Pause(question, function), arguments)
             return self.answers[question]
+
+        def nested(
+            plan: Plan, values: Values, fixed: Values, key: jax.Array, patient: bool
+        ) -> Interpreter:
+            """For a body. Those of its `values` that are `fixed` are inputs of `op`."""
+            inner = Interpreter(plan, values, self.answers if patient else {}, key, self.tuned_for)
+            inner.folder.outside = lambda name: fold(fixed[name]) if name in fixed else None
+            inner.differentiated = differentiated
+            inner.within = (*self.within, Question(op, next(calls)))
+            return inner
 
         def new_key() -> jax.Array:
             if self.key is None or not draws_random_numbers(op):
                 return keys.from_seed(0)
             return keys.numbered(self.key, op.idx)
 
-        return Context(read, new_key, self.tuned_for)
+        differentiated = self.differentiated or any(op in step.active for step in self.enclosing)
+        return Context(
+            read,
+            new_key,
+            self.tuned_for,
+            on_host=on_host,
+            bodies=op.bodies,
+            fold=fold,
+            nested=nested,
+            differentiated=differentiated,
+        )
 
     def _lower_for_folding(self, op: Operator, inputs: Values) -> Values:
         return call(op, inputs, self._context(op, inputs))
@@ -165,14 +204,18 @@ class Interpreter:
         results, pull_back, progress = _blaming(op, jax.vjp)(forward, variables, has_aux=True)
         self.progress.checks += progress.checks
         self.progress.outcomes += progress.outcomes
-        self.progress.question, self.progress.asked = progress.question, progress.asked
-        if progress.question:
+        self.progress.pause, self.progress.asked = progress.pause, progress.asked
+        if progress.pause:
             return {}
 
         self.values |= progress.values
         with jax.named_scope(label(op)):
             cotangents = _blaming(op, self._cotangents)(op, results)
-        (grads,) = _blaming(op, pull_back)(cotangents)
+        try:
+            (grads,) = _blaming(op, pull_back)(cotangents)
+        except Wait as wait:  # For a gradient that the host works out.
+            self.progress.pause, self.progress.asked = wait.args
+            return {}
         with jax.named_scope(label(op)):
             outputs = {
                 grad: grads[name] if name in grads else jnp.zeros_like(self.values[name])
@@ -220,7 +263,7 @@ def _stop_gradients(x: jax.Array, stops: tuple[bool, ...]) -> jax.Array:
 
     # Only the innermost gradient uses a custom rule. Those around it differentiate the rule's body.
     def rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        tangent = jnp.zeros_like(primals[0]) if stops[0] else tangents[0]
+        tangent = jax.tree.map(jnp.zeros_like, primals[0]) if stops[0] else tangents[0]
         return _stop_gradients(primals[0], stops[1:]), tangent
 
     identity = jax.custom_jvp(lambda x: x)

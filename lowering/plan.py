@@ -6,8 +6,14 @@ from typing import Any
 
 from opcompiler.ir.dtypes import format_type
 from opcompiler.ir.errors import InvalidValueError
-from opcompiler.ir.passes import SingleAssignment, single_assignment, sources, upstream
-from opcompiler.ir.program import Block, Operator, Variable
+from opcompiler.ir.passes import (
+    SingleAssignment,
+    single_assignment,
+    sources,
+    upstream,
+    with_writes_for,
+)
+from opcompiler.ir.program import Block, Operator, Variable, with_nested
 from opcompiler.lowering import registry
 from opcompiler.lowering.call import explain, validate
 from opcompiler.lowering.registry import GRADIENTS
@@ -68,7 +74,8 @@ def make_plan(
     stored = {name for name, variable in block.vars.items() if variable.persistable}
     initial = {name for name, variable in block.vars.items() if variable.is_data}
     initial.update(stored, sources(block.ops))
-    ops = [_without_updates(op, stored) if op.attrs.get("is_test") else op for op in block.ops]
+    ops = list(with_writes_for(block.ops, fetch_names))
+    ops = [_without_updates(op, stored) if op.attrs.get("is_test") else op for op in ops]
     ssa = single_assignment(ops, initial, replaced=set(fed) - initial)
 
     fetches = [ssa.final.get(name, name) for name in fetch_names]
@@ -76,6 +83,7 @@ def make_plan(
     results = [*fetches, *updates.values()]
     ops = _needed(ssa, {*initial, *fed}, results)
     registry.require_registered(ops)
+    ops = _fewest_engines(ops)
     for op in ops:  # An op from a file has not been checked yet.
         if op.type != GRADIENTS:
             validate(op, block.vars)
@@ -102,7 +110,28 @@ def make_plan(
     )
 
 
+def runs_on_host(op: Operator) -> bool:
+    return any(x.type != GRADIENTS and registry.definition(x).on_host for x in with_nested([op]))
+
+
+def _fewest_engines(ops: list[Operator]) -> list[Operator]:
+    """Puts each op as late as it can go among those that run on the host.
+
+    That leaves as many gaps between those as the longest chain of them needs, and no more.
+    """
+    ahead: dict[str, int] = {}  # The most host ops on any way on from a value.
+    keys = {}
+    for op in reversed(ops):
+        on_host = runs_on_host(op)
+        count = max(ahead.get(name, 0) for name in op.output_arg_names) + on_host
+        ahead.update((name, max(ahead.get(name, 0), count)) for name in op.input_arg_names)
+        keys[op] = -count, on_host
+    return sorted(ops, key=keys.__getitem__)
+
+
 def draws_random_numbers(op: Operator) -> bool:
+    if op.bodies:
+        return any(draws_random_numbers(x) for body in op.bodies.values() for x in body.ops)
     is_random = op.type != GRADIENTS and registry.definition(op).is_random
     return is_random and not op.attrs.get("is_test")
 
@@ -110,7 +139,10 @@ def draws_random_numbers(op: Operator) -> bool:
 def _without_updates(op: Operator, stored: Collection[str]) -> Operator:
     """An op in test mode leaves the state that it reads alone, whatever outputs it lists."""
     read = {name for name in op.input_arg_names if name in stored}
-    outputs = {slot: names for slot, names in op.outputs.items() if read.isdisjoint(names)}
+    outputs = {
+        slot: tuple(f"{name} (not stored)" if name in read else name for name in names)
+        for slot, names in op.outputs.items()
+    }
     return dataclasses.replace(op, outputs=outputs)
 
 

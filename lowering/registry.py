@@ -69,6 +69,7 @@ class OpDef:
     ignores: frozenset[str]
     is_random: bool
     gradient: Gradient | None = None  # Replaces the one that JAX would derive.
+    on_host: bool = False
 
     def named(self, op: Operator) -> Operator:
         """The op with just this definition's slots, among which positional variables are shared."""
@@ -177,10 +178,10 @@ def register_op(
     return register
 
 
-def set_gradient(op_type: str, gradient: Gradient) -> None:
+def amend(op_type: str, **fields: Any) -> None:
+    """Changes part of an op's definition."""
     global revision
-    known = definition(Operator(op_type, {}, {}, {}))
-    _OPS[op_type] = dataclasses.replace(known, gradient=gradient)
+    _OPS[op_type] = dataclasses.replace(definition(Operator(op_type, {}, {}, {})), **fields)
     revision += 1
 
 
@@ -218,7 +219,7 @@ def require_registered(ops: Iterable[Operator]) -> None:
             for name, op in missing.items()
         ]
         heading = "unknown op:" if len(missing) == 1 else f"{len(missing)} unknown ops:"
-        advice = "Define an op of your own with @opcompiler.register_op."
+        advice = "Define one in JAX with @opcompiler.register_op, or with register_numpy_op."
         raise UnsupportedOpError("\n".join([heading, *lines, advice]), missing)
 
 

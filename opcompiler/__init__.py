@@ -10,6 +10,7 @@ from opcompiler import (
     optimizer,
     static,
     testing,
+    tf,
     unique_name,
 )
 from opcompiler.backward import append_backward, gradients
@@ -35,9 +36,11 @@ from opcompiler.ir.program import Operator
 from opcompiler.layer_helper import LayerHelper, ParamAttr
 from opcompiler.layers import bmm, histogram
 from opcompiler.lowering.context import static_value
+from opcompiler.lowering.host import register_numpy_op
 from opcompiler.lowering.registry import register_op
 from opcompiler.model import Model, load, restore, save
 from opcompiler.scope import Scope, global_scope, scope_guard, seed
+from opcompiler.stripping import strip_unused
 from opcompiler.validation import check_type, check_variable_and_dtype
 
 bfloat16, float16, float32, float64 = map(_as_dtype, ["bfloat16", "float16", "float32", "float64"])
@@ -95,6 +98,7 @@ __all__ = [
     "optimizer",
     "program_guard",
     "register_gradient",
+    "register_numpy_op",
     "register_op",
     "restore",
     "save",
@@ -102,7 +106,9 @@ __all__ = [
     "seed",
     "static",
     "static_value",
+    "strip_unused",
     "testing",
+    "tf",
     "to_tensor",
     "unique_name",
 ]

@@ -23,7 +23,11 @@ from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.ir.text import declaration
 from opcompiler.lowering import registry
-from opcompiler.model import Model, load
+from opcompiler.model import Model, load, save
+from opcompiler.stripping import strip_unused
+from opcompiler.tf import write_graph
+
+_FLOAT32 = np.dtype("float32")  # For an input of no declared type, as all of Caffe2's are.
 
 app = typer.Typer(
     help="Run and inspect static programs, compiled by XLA.",
@@ -32,8 +36,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ModelPath = Annotated[Path, typer.Argument(help="A file from opcompiler.save, or a .pdmodel.")]
-Weights = Annotated[Path | None, typer.Option(help="The .pdiparams, if not beside the model.")]
+ModelPath = Annotated[
+    Path, typer.Argument(help="Our own file, a .pdmodel, a NetDef or a GraphDef.")
+]
+Weights = Annotated[Path | None, typer.Option(help="The .pdiparams or init net, if not beside it.")]
 Feeds = Annotated[
     list[str] | None, typer.Option("--feed", help="NAME=FILE.npy, or FILE.npz of named arrays.")
 ]
@@ -133,6 +139,35 @@ def hlo(
 
 
 @app.command()
+def strip(
+    model: ModelPath,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A GraphDef (.pb, .pbtxt), or else our own file.")
+    ],
+    weights: Weights = None,
+    input: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[=DTYPE]", help="A variable to make an input.")
+    ] = None,
+    fetch: Fetches = None,
+) -> None:
+    """Cut a saved model at new inputs, and keep only what its outputs need."""
+    loaded = load(model, weights)
+    pairs = [text.partition("=")[::2] for text in input or ()]
+    dtypes = {name: dtype for name, dtype in pairs if dtype}
+    stripped = strip_unused(
+        loaded, [name for name, _ in pairs], fetch or loaded.fetch_names, dtypes
+    )
+    if output.suffix in (".pb", ".pbtxt"):
+        write_graph(stripped, output.parent, output.name, as_text=output.suffix == ".pbtxt")
+    else:
+        save(stripped, output)
+    kept, before = (len(x.program.global_block().ops) for x in (stripped, loaded))
+    print(
+        f"Kept {kept} of {before} ops, with the inputs {', '.join(stripped.feed_names) or 'none'}"
+    )
+
+
+@app.command()
 def ops(name: Annotated[str | None, typer.Argument(help="An op to describe.")] = None) -> None:
     """List the ops, or describe one."""
     if name is not None:
@@ -153,7 +188,7 @@ def _feed(model: Model, feeds: list[str] | None, shapes: list[str] | None) -> di
         arrays |= _read_arrays(Path(path), [name] if name else model.feed_names)
     for name, array in arrays.items():
         # NumPy saves float64 and int64 by default, whatever the model was built with.
-        dtype = block.var(name).dtype
+        dtype = block.var(name).dtype or (_FLOAT32 if array.dtype.kind == "f" else None)
         if dtype is not None and array.dtype.kind in "biuf":
             with np.errstate(all="ignore"):
                 converted = array.astype(dtype)
@@ -163,7 +198,7 @@ def _feed(model: Model, feeds: list[str] | None, shapes: list[str] | None) -> di
         name, _, sizes = spec.rpartition("=")
         if not name or not all(size.strip().isdecimal() for size in sizes.split(",") if sizes):
             raise InvalidValueError(f"--shape takes NAME=SIZE,SIZE,... and got {spec!r}")
-        zeros = np.zeros((), block.var(name).dtype)
+        zeros = np.zeros((), block.var(name).dtype or _FLOAT32)
         arrays[name] = np.broadcast_to(zeros, as_shape(int(n) for n in sizes.split(",") if n))
     return arrays
 

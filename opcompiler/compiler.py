@@ -1,5 +1,6 @@
 """A program as a pure JAX function, as HLO, and as a file that JAX runs on its own."""
 
+import itertools
 import os
 import typing
 from collections.abc import Collection, Mapping, Sequence
@@ -14,10 +15,12 @@ from opcompiler.framework import Names, Program, names_of
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import FREE, is_floating
 from opcompiler.ir.errors import Error, InvalidValueError, suggestion
+from opcompiler.ir.program import Operator
 from opcompiler.lowering import hlo
 from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Arguments, Executable
-from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan
+from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan, runs_on_host
+from opcompiler.lowering.schedule import operators
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
 from opcompiler.validation import check_type
@@ -89,6 +92,12 @@ class Compiled:
                 return hlo.text(executable, arguments, stage)
             chooser, tuned_for = Chooser("xla", self._chooser.device), self._tuned_for and "gpu"
             return hlo.triton_text(hlo.choices(executable.plan, tuned_for, chooser, arguments))
+
+    def engines(self) -> list[list[Operator]]:
+        """The ops that compile together, in the fewest groups that NumPy ops leave room for."""
+        ops = self._program.global_block().ops
+        runs = itertools.groupby(dict.fromkeys(operators(self._plan.steps)), runs_on_host)
+        return [[ops[op.idx] for op in members] for on_host, members in runs if not on_host]
 
     def kernels(self, feed: feeds.Feed) -> list[Choice]:
         """For each part of the program that has a Triton kernel: which engine runs it, and why."""

@@ -122,7 +122,9 @@ class Executor:
             if effects is None and signature[-1] and _takes_feed_as_it_is(cache[key].plan, feed):
                 # On a small program, checking the feed and entering 64-bit mode take a fifth of
                 # the time. This feed passed, so one like it can go straight to the same code.
-                cache[signature] = cache[key].stage.lower(START, feed, {}).compile()
+                first = cache[key].stage.trace(START, feed, {})
+                if first.out_info[1] is None:  # It is the only stage.
+                    cache[signature] = first.lower().compile()
         return fetches
 
     def _run(

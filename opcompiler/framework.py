@@ -333,6 +333,7 @@ class Program(ir.Program[Block]):
 
 
 def _in_test_mode(op: ir.Operator) -> ir.Operator:
+    op = passes.map_bodies(op, _in_test_mode)
     definition = registry.registered().get(op.type)
     if "is_test" in (op.attrs if definition is None else definition.attrs):
         return dataclasses.replace(op, attrs={**op.attrs, "is_test": True})

@@ -8,7 +8,8 @@ import numpy as np
 
 from opcompiler.executor import Executor
 from opcompiler.feeds import Feed
-from opcompiler.formats import pdmodel
+from opcompiler.formats import netdef, pdmodel
+from opcompiler.formats.graphdef import reader as graphdef
 from opcompiler.framework import Names, Program, names_of
 from opcompiler.ir import archive, files
 from opcompiler.ir.archive import Archive
@@ -40,23 +41,28 @@ class Model:
 
 
 def load(path: PathLike, weights: PathLike | None = None) -> Model:
-    """Loads a file that `save` wrote, or a `.pdmodel`. The format is told from the content.
+    """Loads what `save` wrote, a `.pdmodel`, a NetDef or a GraphDef, telling which from the content.
 
-    A `.pdmodel` finds its `.pdiparams` beside it unless `weights` names another file, and its
-    suffix may be left out.
+    A `.pdmodel` finds its `.pdiparams` beside it, and a Caffe2 net its init net, unless `weights`
+    names another file. The suffix `.pdmodel` may be left out.
     """
     path = Path(path)
     if not path.is_file() and (suffixed := Path(f"{path}.pdmodel")).is_file():
         path = suffixed
     with files.about(path), path.open("rb") as file:
-        head = file.read(16)
+        head = file.read(2**16)  # A text form can start with a long comment.
     if pdmodel.is_pdmodel(head):
         return Model(pdmodel.read(path, None if weights is None else Path(weights)))
-    if not archive.is_archive(head):
-        found = "is not a model that opcompiler saved, nor a .pdmodel" if head else "is empty"
+    is_ours = archive.is_archive(head)
+    if not is_ours and not graphdef.is_graphdef(head):
+        if netdef.is_netdef(head):
+            return Model(netdef.read(path, None if weights is None else Path(weights)))
+        found = "is not a model of opcompiler, Paddle, Caffe2 or TensorFlow" if head else "is empty"
         raise InvalidValueError(f"{path}: the file {found}")
     if weights is not None:
         raise InvalidValueError(f"{path}: the file holds its own weights, so {weights} is not read")
+    if not is_ours:
+        return Model(graphdef.read(path))
     contents = archive.read(path, Program)
     with files.about(path):
         _check_state(contents)

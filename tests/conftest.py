@@ -1,4 +1,5 @@
 import os
+import zlib
 from pathlib import Path
 
 import hypothesis
@@ -38,6 +39,14 @@ def own_registry(monkeypatch):
     monkeypatch.setattr(registry, "_OPS", dict(registry.registered()))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Together, the conformance cases are heavy. A fixed quarter of them runs on every version."""
+    for item in items:
+        if "case" in item.fixturenames and zlib.crc32(item.nodeid.encode()) % 4:
+            item.add_marker("heavy")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_A_CARD:
         pytest.skip("there is no NVIDIA GPU")
@@ -55,7 +64,7 @@ def with_kernels(request):
 @pytest.fixture
 def models():
     if not (MODELS / "ppocr_v2_cls").is_dir():
-        pytest.skip("the OCR models are other people's work; point OPCOMPILER_MODELS at them")
+        pytest.skip("the models are other people's work; point OPCOMPILER_MODELS at them")
     return MODELS
 
 

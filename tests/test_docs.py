@@ -40,11 +40,15 @@ def test_every_layer_is_listed():
 
 def test_every_loss_optimizer_and_metric_is_described():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    for module in (oc.losses, oc.optimizer, oc.metrics, oc.testing):
+    for module in (oc.losses, oc.optimizer, oc.metrics, oc.testing, oc.tf):
         assert set(module.__all__) <= set(re.findall(r"`(\w+)", text))
 
 
 def test_the_readme_counts_the_ops():
     modules = [op.function.__module__ for op in registry.registered().values()]
-    count = sum(".lowering.paddle." in str(module) for module in modules)
-    assert f"{count} of Paddle's ops" in (ROOT / "README.md").read_text("utf-8")
+    counts = [
+        sum(f".lowering.{x}." in str(module) for module in modules)
+        for x in ("paddle", "caffe2", "tf")
+    ]
+    sentence = "{} of Paddle's ops, {} of Caffe2's and {} of TensorFlow's".format(*counts)
+    assert sentence in (ROOT / "README.md").read_text("utf-8")

@@ -183,3 +183,13 @@ def test_a_size_that_no_memory_holds():
 def test_a_device_that_is_not_there():
     with pytest.raises(oc.Error, match="no cuda device 99"):
         oc.Executor(oc.CUDAPlace(99))
+
+
+def test_a_program_with_a_cut_runs_again_on_a_feed_of_32_bit_arrays():
+    pooled = oc.layers.segment_sum(oc.data("x", [3]), oc.data("ids", [3], "int32"))
+    y = oc.layers.fill_constant(oc.data("size", [1], "int32"), "float32", 1) * oc.layers.mean(
+        pooled
+    )
+    feed = {"x": floats(1, 2, 3), "ids": np.array([0, 0, 1], "int32")}
+    sizes = [run(y, **feed, size=np.array([n], "int32"))[0].tolist() for n in (1, 2, 2)]
+    assert sizes == [[3], [3, 3], [3, 3]]

@@ -36,6 +36,14 @@ def test_the_sample_of_format_1_opens_whole():
     assert "gradients" not in str(model.program.clone(for_test=True))
 
 
+def test_the_sample_of_format_2_opens_whole():
+    model = oc.load(Path(__file__).parent / "data" / "format-2.oc")
+    assert (model.feed_names, model.fetch_names) == (["x"], ["y"])
+    (loop,) = (op for op in model.program.global_block().ops if op.bodies)
+    assert [op.type for op in loop.bodies["turn"].ops] == ["reduce_sum", "cast", "oc.cond"]
+    assert model.run({"x": [1, 1]})[0].tolist() == [16, 9]  # Times w while the sum is under 10.
+
+
 def test_a_loaded_model_has_its_own_scope(saved):
     path, y = saved
     (want,), model = run([y], x=noise(4, 3)), oc.load(path)
@@ -98,7 +106,7 @@ def test_a_header_that_claims_more_than_the_file_holds(tmp_path):
 @pytest.mark.parametrize(
     ("metadata", "tensors", "cause"),
     [
-        ({"opcompiler": "2"}, {}, "format version '2' .* upgrade"),
+        ({"opcompiler": "3"}, {}, "format version '3' .* upgrade"),
         ({"opcompiler": None}, {}, "holds no opcompiler program"),
         ({"program": "what"}, {}, "line 1 of the program"),
         ({"fetch_names": "7"}, {}, "no readable fetch_names"),

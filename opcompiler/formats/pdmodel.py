@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from opcompiler.formats import pdiparams
 from opcompiler.formats.paddle_schema import ATTR_FIELDS, SCALAR_FIELDS, ProgramDesc
+from opcompiler.formats.schema import parse
 from opcompiler.framework import Block, Program
 from opcompiler.ir import files
 from opcompiler.ir.archive import Archive
@@ -18,7 +18,6 @@ from opcompiler.ir.passes import sinks, sources
 from opcompiler.ir.program import Attribute, Operator
 from opcompiler.lowering import attributes, registry
 
-_LARGEST = 2**31 - 1  # Bytes: protobuf's own limit.
 _FIRST_BLOCK = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")
 _BACKWARD_OR_OPTIMIZE = 0b11  # Bits of `op_role`.
 _PLUMBING = {9, 10, 15, 17}  # Kinds of variable: the feed list, the fetch list, readers and raw.
@@ -30,13 +29,8 @@ def is_pdmodel(head: bytes) -> bool:
 
 
 def read(path: Path, weights: Path | None) -> Archive[Program]:
+    desc = parse(ProgramDesc, path)
     with files.about(path):
-        if path.stat().st_size > _LARGEST:
-            raise InvalidValueError("the file is over 2 GiB, the most that a Paddle program can be")
-        try:
-            desc = ProgramDesc.FromString(path.read_bytes())
-        except DecodeError:
-            raise InvalidValueError("this Paddle program is truncated or damaged") from None
         program, feed_names, fetch_names = _program(desc, path.name)
     stored = [variable for variable in program.list_vars() if variable.persistable]
     state = {}

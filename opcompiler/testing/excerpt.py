@@ -11,6 +11,7 @@ from opcompiler import feeds, unique_name
 from opcompiler.compiler import Compiled, compile
 from opcompiler.framework import Block, Program, Variable
 from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.passes import map_bodies
 from opcompiler.ir.program import Operator
 from opcompiler.lowering import registry
 from opcompiler.lowering.context import HostArray
@@ -137,7 +138,7 @@ def _float(block: Block, name: str) -> DType | None:
 
 def _widened(op: Operator) -> Operator:
     """The op, with float64 in every attribute that names a floating-point dtype."""
-    definition = registry.definition(op)
+    op, definition = map_bodies(op, _widened), registry.definition(op)
     attrs = {name: x.default for name, x in definition.attrs.items()} | definition.bind(op)
     floats = [name for name, x in attrs.items() if isinstance(x, np.dtype) and is_floating(x)]
     return dataclasses.replace(op, attrs={**op.attrs, **dict.fromkeys(floats, "float64")})
