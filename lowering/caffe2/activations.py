@@ -56,7 +56,7 @@ _define("Softplus", Float, jax.nn.softplus, "log(1 + exp(X)), which stays finite
 _define("Softsign", Float, jax.nn.soft_sign, "X / (1 + |X|).")
 _define("Swish", Float, jax.nn.silu, "X * sigmoid(X).")
 _define("Mish", Float, jax.nn.mish, "X * tanh(softplus(X)).")
-_define("IsNaN", Float, jnp.isnan, "Whether each element is NaN.")
+_define("IsNaN", Float, lambda x: jnp.isnan(x).astype("uint8"), "1 for NaN and 0 else, as uint8.")
 _define("Not", Flag, jnp.logical_not, "The opposite of each flag.")
 
 
@@ -140,9 +140,7 @@ def softmax(x: Float, *, axis: int = 1) -> Array:
 
 
 @caffe2_op("Dropout", outputs=["Y", "Mask"])
-def dropout(
-    x: Float, *, rng: Array, ratio: float = 0.5, is_test: bool = False
-) -> tuple[Array, ...]:
+def dropout(x: Float, *, rng: Array, ratio: float = 0.5, is_test: bool) -> tuple[Array, ...]:
     """Zeroes elements at random and divides the rest by 1 - ratio. A test run changes nothing."""
     require(0 <= ratio < 1, f"ratio is {ratio}, expected one in [0, 1)")
     if is_test:

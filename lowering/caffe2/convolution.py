@@ -212,7 +212,7 @@ def conv_transpose(
     extra, padding = _spelled("adj", adjs, adj, h=adj_h, w=adj_w) or (0, 0), window.padding(2)
     require(len(extra) == 2, f"adjs needs 2 entries, got {extra}")
     for i, axis in enumerate(window.axes(x)):
-        require(0 <= extra[i] <= strides[i], f"adj is {extra[i]}, expected 0 to {strides[i]}")
+        require(0 <= extra[i] < strides[i], f"adj is {extra[i]}, expected 0 to {strides[i] - 1}")
         padding[i] = padding[i][0], padding[i][1] - extra[i]
         size = (x.shape[axis] - 1) * strides[i] + filters.shape[2 + i] - sum(padding[i])
         require(at_least(size, 1), f"the padding leaves an output size of {size}")
@@ -229,11 +229,13 @@ def conv_transpose(
 
 
 def _whole(x: Array, window: Window) -> range:
-    axes = window.axes(x)
-    steps = window.setting("stride", len(axes)) if len(axes) == 2 or window.strides else [1]
-    padded = np.any(window.padding(len(axes) if window.pads else 2))
-    require(max(steps) == 1 and not padded, "global_pooling cannot be given a pad or a stride")
-    return axes
+    strides = window.setting("stride", len(window.strides) or 2)
+    dilations = window.setting("dilation", len(window.dilations) or 2)
+    plain = max(*strides, *dilations) == 1 and not np.any(
+        window.padding(len(window.pads) // 2 or 2)
+    )
+    require(plain, "global_pooling cannot be given a pad, a stride or a dilation")
+    return window.axes(x)
 
 
 def _sliding(x: Array, window: Window) -> tuple[Array, range, Ints, Ints, Padding]:

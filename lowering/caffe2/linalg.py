@@ -59,6 +59,8 @@ def batch_matmul(
 ) -> Array:
     """A * B over their last two axes. The other axes must be equal, unless `broadcast`."""
     require(a.ndim > 0 and b.ndim > 0, "scalars cannot be multiplied as matrices")
+    alike = a.ndim == b.ndim or 1 in (a.ndim, b.ndim)
+    require(alike or broadcast, f"the ranks {a.ndim} and {b.ndim} differ, which needs broadcast=1")
     for back, (m, n) in enumerate(zip(a.shape[-3::-1], b.shape[-3::-1], strict=False), start=3):
         if not (broadcast and 1 in (m, n)):
             require_size(n, m, f"axis -{back} of B")

@@ -54,6 +54,7 @@ def label_cross_entropy(x: Float, labels: Index) -> Array:
 def cross_entropy(x: Float, labels: Float) -> Array:
     """The sum of -Label * log(X) over each row, where X counts as at least 1e-20."""
     require_alike(x, labels)
+    check((labels >= 0) & (labels <= 1), "Label holds a probability outside [0, 1]")
     return -_examples(lax.stop_gradient(labels) * _floored_log(x)).sum(axis=1)
 
 

@@ -41,7 +41,7 @@ def spatial_batch_norm(
     running_mean: Float,
     running_variance: Float,
     *,
-    is_test: bool = False,
+    is_test: bool,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     order: Order = "NCHW",
@@ -138,13 +138,19 @@ def affine_channel(
 
 @caffe2_op("LRN", outputs=["Y", "Scale"])
 def local_response_norm(
-    x: Float, *, size: int, alpha: float, beta: float, bias: float = 1.0, order: Order = "NCHW"
+    x: Float,
+    *,
+    size: int,
+    alpha: float = 0.0,
+    beta: float = 0.0,
+    bias: float = 1.0,
+    order: Order = "NCHW",
 ) -> tuple[Array, Array]:
     """X / Scale ** beta, where Scale is bias + alpha * the mean square of `size` channels."""
     require_rank(x, 4, "X")
-    require(size > 0 and size % 2 == 1, f"size is {size}, expected a positive odd number")
+    require(size > 0, f"size is {size}, expected at least 1")
     axis = channel_axis(x, order)
-    squares = pooling.total(x * x, [axis], [size], [1], [(size // 2, size // 2)])
+    squares = pooling.total(x * x, [axis], [size], [1], [((size - 1) // 2, size // 2)])
     return local_response(x, axis, size, bias, alpha / size, beta), bias + alpha / size * squares
 
 

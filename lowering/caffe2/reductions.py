@@ -18,6 +18,7 @@ from opcompiler.lowering.checks import (
     require_rank,
     require_same_dtype,
     require_shape,
+    require_size,
 )
 from opcompiler.lowering.context import check, static_value, types_only
 from opcompiler.lowering.maths import gathering, kinks, segments
@@ -158,15 +159,18 @@ def top_k(x: Number, given: Index | None = None, *, k: int = -1, axis: int = -1)
     places = jnp.moveaxis(jnp.arange(x.size, dtype=jnp.int64).reshape(x.shape), along, -1)
     results = values, indices.astype(jnp.int64), jnp.take_along_axis(places, indices, -1)
     rest = [(0, 0)] * (x.ndim - 1) + [(0, count - found)]
-    return [
+    values, indices, places = (
         jnp.moveaxis(jnp.pad(result, rest, constant_values=filler), -1, along)
         for result, filler in zip(results, (0, -1, -1), strict=True)
-    ]
+    )
+    return [values, indices, places.ravel()]
 
 
 def _by_lengths(x: Array, lengths: Array, how: Literal["sum", "mean", "max"]) -> Array:
     require(x.ndim > 0, "X has rank 0, expected at least 1")
     require_rank(lengths, 1, "Lengths")
+    if lengths.size == 0:
+        require_size(x.shape[0], 0, "Lengths is empty, but the number of rows")
     rows, total = x.shape[0], lengths.sum(dtype=jnp.int64)
     check(lengths >= 0, "Lengths holds {}, expected 0 or more", lengths.min(initial=0))
     check(total == jnp.asarray(rows), f"Lengths adds up to {{}}, expected {rows}", total)

@@ -205,20 +205,23 @@ def sliced(
     starts: Ints = (),
     ends: Ints = (),
 ) -> Array:
-    """X between bounds on its leading axes. A negative bound counts from the size plus 1."""
+    """X between bounds, which may cut one axis. A negative bound counts from the size plus 1."""
     first = starts if given_starts is None else integers(given_starts, "Starts")
     last = ends if given_ends is None else integers(given_ends, "Ends")
     require(len(first) == len(last) <= x.ndim, f"expected a start and an end for {x.ndim} axes")
+    y = x
     for axis, (size, *bounds) in enumerate(zip(x.shape, first, last, strict=False)):
         if size != 0:
             start, end = (core.min_dim(n if at_least(n, 0) else size + 1 + n, size) for n in bounds)
             inside = at_least(start, 0) and at_least(end, start)
             require(inside, f"the bounds {bounds} are no range in axis {axis}, of size {size}")
-            x = lax.slice_in_dim(x, start, end, axis=axis)
-    return x
+            y = lax.slice_in_dim(y, start, end, axis=axis)
+    cut = [axis for axis in range(x.ndim) if not at_least(y.shape[axis], x.shape[axis])]
+    require(len(cut) < 2 or x.size == 0, f"the bounds cut the axes {cut}; use a Slice for each")
+    return y
 
 
-def _integer(argument: int, given: Array | None, name: str) -> Size:
+def _integer(argument: int | None, given: Array | None, name: str) -> Size:
     return argument if given is None else static_value(scalar(given, name)).item()
 
 
@@ -228,10 +231,11 @@ def tile(
     given_tiles: Index | None = None,
     given_axis: Index | None = None,
     *,
-    tiles: int = 1,
+    tiles: int | None = None,
     axis: int = 0,
 ) -> Array:
     """Copies of X, `tiles` in all, joined along `axis`."""
+    require(tiles is not None or given_tiles is not None, "give either a second input or tiles")
     count, along = _integer(tiles, given_tiles, "Tiles"), _integer(axis, given_axis, "Axis")
     if is_free(along):
         raise UndecidedError("the axis is not known")
@@ -275,6 +279,6 @@ def batch_gather(x: Array, indices: Index, *, match_outer: bool = False) -> Arra
 def one_hot(indices: Index, size: Index) -> Array:
     """A float32 row of Size zeros for each index, with a 1 at that index."""
     require_rank(indices, 1, "Indices")
-    count = _integer(0, size, "Size")
+    count = _integer(None, size, "Size")
     require(at_least(count, 0), f"Size is {count}, expected 0 or more")
     return jax.nn.one_hot(checked_indices(indices, count, "Indices"), count, dtype=jnp.float32)
