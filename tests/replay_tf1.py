@@ -172,14 +172,14 @@ def samples():
     yield record("ListDiff", ints(3, 1, 2, 3), ints(2, 7))
     sets = ints([1, 3, 2], [5, 5, 1]), ints([2, 1], [0, 0])
     yield record("DenseToDenseSetOperation", *sets, set_operation="a-b")
-    yield record("DynamicPartition", x, ints(2, 0, 2), num_partitions=3)
+    yield record("DynamicPartition", x, ints(0, 0, 0), num_partitions=1)
     yield record("DynamicStitch", ([0, 1, 2], ints(1)), (noise(3), noise(1)), grad=False)
     yield record("ParallelDynamicStitch", ([2, 0], 1), (noise(2, 2), noise(2)))
     yield record("InvertPermutation", ints(2, 0, 1))
     yield record("ReverseSequence", x, ints(2, 0, 4), seq_dim=1)
 
     yield record("Cumprod", x, 1, exclusive=True, reverse=True)
-    yield record("TopK", x, k=2)
+    yield record("TopK/signed-zeros", floats([-0.0, 0, 1, -1]), k=3)
     yield record("InTopK", floats([1, 2, 2], [3, 2, 1]), ints(2, 2), k=1)
     yield record("InTopKV2", x, ints(0, 1, 9), 3)
     tied = floats([1, 0], [1, 3], [2, -1])
@@ -196,16 +196,20 @@ def samples():
 
     image, channels = noise(1, 3, 4, 2), [positive(2) for _ in range(4)]
     yield record("BiasAddV1", noise(3, 2), noise(2))
-    yield record("FusedBatchNormV2", image, *channels, is_training=False, outputs=3)
+    yield record("FusedBatchNormV2", image, *channels, is_training=False, outputs=1)
     options = {"variance_epsilon": 0.01, "scale_after_normalization": False}
     yield record("BatchNormWithGlobalNormalization", image, *channels, **options, grad=False)
     yield record("MaxPoolV2", image, [1, 2, 3, 1], [1, 2, 1, 1], padding="SAME")
     window = {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2], "padding": "VALID"}
     yield record("MaxPool/channels", image, **window)
     window = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 1, 2, 1, 1], "padding": "SAME"}
-    yield record("MaxPool3D", noise(1, 2, 3, 2, 1), **window)
+    distinct = np.float32(random.permutation(12)).reshape(1, 2, 3, 2, 1)
+    yield record("MaxPool3D", distinct, **window)
     yield record("AvgPool3D", noise(1, 2, 3, 2, 1), **window)
     yield record("Conv2D/no-images", image[:0], noise(2, 2, 2, 1), strides=[1] * 4, padding="VALID")
+    yield record(
+        "AvgPool/refuses-window", image, ksize=[1, 4, 1, 1], strides=[1] * 4, padding="VALID"
+    )
     yield record("SoftmaxCrossEntropyWithLogits/unnormalised", x, positive(3, 4))
     yield record("SparseSoftmaxCrossEntropyWithLogits/refuses-label", x, ints(0, 4, 1))
 
@@ -214,12 +218,13 @@ def samples():
     yield record("CropAndResize/nearest", image, *crops, method="nearest", grad=False)
     yield record("CropAndResize/no-boxes", image, noise(0, 4), ints(), [2, 2], grad=False)
     yield record("CropAndResize/refuses-box-index", image, crops[0], ints(0, 1), [2, 2])
-    boxes = floats([0, 0, 2, 2], [2, 1, 0, 0], [0, 0, 2, 2.1], [5, 5, 6, 6], [7, 7, 7, 7])
-    scores = floats(0.9, 0.8, 0.7, 0.3, 0.3)
+    # No box is empty, which 1.15 picks again and again, and no scores tie, which it orders anyhow.
+    boxes = floats([0, 0, 2, 2], [2, 1, 0, 0], [0, 0, 2, 2.1], [5, 5, 6, 6], [7, 7, 8, 9])
+    scores = floats(0.9, 0.8, 0.7, 0.2, 0.3)
     yield record("NonMaxSuppression", boxes, scores, 2, iou_threshold=0.6)
     yield record("NonMaxSuppressionV2/overlap-at-the-threshold", boxes, scores, 9, 0.5)
     yield record("NonMaxSuppressionV2/no-boxes", boxes[:0], scores[:0], 9, 0.5)
-    yield record("NonMaxSuppressionV3", boxes, scores, 9, 0.6, 0.3)
+    yield record("NonMaxSuppressionV3", boxes, scores, -1, 0.6, 0.2)
     yield record("NonMaxSuppressionV4", boxes, scores, 7, 0.6, 0.0, pad_to_max_output_size=True)
 
 

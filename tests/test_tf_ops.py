@@ -111,6 +111,32 @@ def test_multinomial_follows_the_softmax_of_each_row():
     np.testing.assert_allclose(x.mean(axis=1), [0.75, 0.1], atol=0.03)
 
 
+def test_xla_does_not_rearrange_arithmetic_on_constants():
+    def constant(value):
+        return oc.layers.fill_constant([], "float32", value)
+
+    x, values = oc.data("x", [None]), np.arange(200, dtype="float32")
+    fetches = [
+        append("Add", append("Sub", constant(1), x), constant(1e-7)),
+        append("RealDiv", x, constant(41)),
+        append("RealDiv", x, x),
+    ]
+    with np.errstate(invalid="ignore"):
+        expected = [1 - values + np.float32(1e-7), values / 41, values / values]
+    np.testing.assert_array_equal(
+        oc.Executor().run(feed={"x": values}, fetch_list=fetches), expected
+    )
+
+
+def test_a_partition_keeps_the_order_of_rows():
+    block, rows, ids = oc.default_main_program().global_block(), np.eye(4), np.array([2, 0, 2, 0])
+    inputs = [oc.data("rows", [None, 4], "float64"), oc.data("ids", [None], "int64")]
+    parts = [block.create_var(f"part{i}") for i in range(3)]
+    block.append_op("tf.DynamicPartition", {"_": inputs}, {"_": parts}, {"num_partitions": 3})
+    for i, part in enumerate(oc.Executor().run(feed={"rows": rows, "ids": ids}, fetch_list=parts)):
+        np.testing.assert_array_equal(part, rows[ids == i], strict=True)
+
+
 def test_every_op_has_a_case():
     modules = {name: op.function.__module__ for name, op in registered().items()}
     # Ops of state and of tensor arrays mean nothing alone, and are tested in whole graphs.

@@ -45,9 +45,8 @@ def _padding(
     if scheme == "SAME":
         return list(map(same_padding, sizes, window, strides))
     padding = given or [(0, 0)] * len(sizes)
-    for size, width, stride, amounts in zip(sizes, window, strides, padding, strict=True):
-        # A window that is a little too large gives an empty result.
-        fits = at_least(size + sum(amounts) - width + 2 * stride, 1)
+    for size, width, amounts in zip(sizes, window, padding, strict=True):
+        fits = at_least(size + sum(amounts), width)
         require(fits, f"a window of {width} does not fit in a size of {size}")
     return padding
 
@@ -84,7 +83,7 @@ def _geometry(
     require(valid, f"explicit_paddings is {explicit}, expected 0 or more, on spatial axes only")
     sizes, window = [shape[a] for a in axes], list(map(extent, filters.shape[:2], dilations))
     padding = _padding(scheme, sizes, window, strides, given)
-    counts = [n if at_least(n, 0) else 0 for n in map(positions, sizes, window, strides, padding)]
+    counts = list(map(positions, sizes, window, strides, padding))
     return _Geometry(strides, dilations, padding, counts)
 
 
@@ -94,7 +93,7 @@ def _image_shape(batch: Size, sizes: Sequence[Size], channels: Size, layout: Lay
 
 def _convolve(x: Array, filters: Array, geometry: _Geometry, groups: int, layout: Layout) -> Array:
     require_same_dtype(x, filters)
-    if x.size == 0 or 0 in geometry.positions:
+    if x.size == 0:
         shape = _image_shape(x.shape[0], geometry.positions, filters.shape[3], layout)
         return jnp.zeros(shape, x.dtype)
     return convolution.convolve(
@@ -234,7 +233,7 @@ def average_pool(
 def max_pool_3d(
     x: Float, *, ksize: Ints, strides: Ints, padding: Scheme, data_format: VolumeLayout = "NDHWC"
 ) -> Array:
-    """The maximum of each window of a volume."""
+    """The maximum of each window of a volume. Only the first tie gets the gradient."""
     return pooling.maximum(x, *_windows(x, ksize, strides, padding, data_format))
 
 

@@ -4,6 +4,7 @@ Each run draws new numbers, which follow from the op's seeds and the program's `
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +46,8 @@ def ones_like(x: Array) -> Array:
 def arange(start: Number, limit: Number, delta: Number) -> Array:
     """From `start` up to but without `limit`, in steps of `delta`."""
     _require_scalars(start=start, limit=limit, delta=delta)
-    first, last, step = (static_value(x)[()] for x in (start, limit, delta))
+    values: list[Any] = [static_value(x)[()] for x in (start, limit, delta)]
+    first, last, step = values
     if types_only():
         return jnp.zeros(last, start.dtype)
     require(step != 0, "delta is 0")

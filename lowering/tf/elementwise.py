@@ -46,7 +46,7 @@ def _opaque(x: Array) -> Array:
 def _divisor(y: Array) -> Array:
     if not is_floating(y.dtype):
         check(y != 0, "integer division by zero")
-    return _opaque(y)  # XLA would multiply by the rounded reciprocal of a constant.
+    return y
 
 
 @_binary("Add", "AddV2")
@@ -76,13 +76,17 @@ def multiply_no_nan(x: Float, y: Float) -> Array:
 @_binary("Div", "RealDiv", "TruncateDiv")
 def divide(x: Number, y: Number) -> Array:
     """x / y. Integers truncate toward zero."""
+    if is_floating(x.dtype):
+        # XLA multiplies by the rounded reciprocal of a constant or broadcast divisor, and 41 / 41
+        # then falls short of 1. A divisor that hangs on x is neither.
+        return x / jnp.where(jnp.isnan(x), lax.stop_gradient(x), y)
     return lax.div(*jnp.broadcast_arrays(x, _divisor(y)))
 
 
 @_binary("DivNoNan")
 def divide_no_nan(x: Float, y: Float) -> Array:
     """x / y, but 0 where y is 0."""
-    return jnp.where(y == 0, 0, x / jnp.where(y == 0, 1, y))
+    return jnp.where(y == 0, 0, divide(x, jnp.where(y == 0, 1, y)))
 
 
 @_binary("FloorDiv")

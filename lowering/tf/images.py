@@ -74,7 +74,7 @@ def _samples(start: Array, stop: Array, size: Size, count: Size) -> Array:
     gaps = lax.optimization_barrier(jnp.full(start.shape, count - 1, start.dtype))
     offsets = jnp.arange(count, dtype=start.dtype) * ((stop - start) * last / gaps)[:, None]
     first, offsets = lax.optimization_barrier((start * last, offsets))
-    return first[:, None] + offsets
+    return jnp.add(first[:, None], offsets)
 
 
 @op("CropAndResize")
@@ -115,6 +115,7 @@ def _suppress(
     check((iou_threshold >= 0) & (iou_threshold <= 1), "iou_threshold must be within [0, 1]")
     lowest = jnp.finfo(scores.dtype).min if score_threshold is None else score_threshold
     require(np.ndim(lowest) == 0, "score_threshold must be a scalar")
+    most = jnp.where(most < 0, scores.size, most)
     return suppression.greedy(
         boxes, scores, scores > lowest, most, lambda overlap: overlap >= iou_threshold
     )

@@ -1,5 +1,7 @@
 """Products of matrices, and their diagonals."""
 
+import math
+
 import jax.numpy as jnp
 from jax import lax
 
@@ -67,7 +69,7 @@ def diagonal_matrices(x: Array) -> Array:
 def matrix_diagonals(x: Array) -> Array:
     """The diagonal of each matrix in the last two axes."""
     require_min_rank(x, 2, "x")
-    return jnp.diagonal(x, axis1=-2, axis2=-1)
+    return x.diagonal(axis1=-2, axis2=-1)
 
 
 @op("Diag")
@@ -83,4 +85,4 @@ def tensor_diagonal(x: Number) -> Array:
     require_min_rank(x, 2, "x")
     half = x.shape[: x.ndim // 2]
     require_shape(x, half * 2, "x")
-    return jnp.diagonal(lax.collapse(lax.collapse(x, len(half)), 0, len(half))).reshape(half)
+    return x.reshape([math.prod(half)] * 2).diagonal().reshape(half)

@@ -47,7 +47,8 @@ def _element(x: Array, axis: int, index: Size | Array) -> Array:
     if isinstance(index, Array):
         check((-size <= index) & (index < size), message, index, OutOfRangeError)
         x = _sized(x, axis, 1) if size == 0 else x
-        return lax.dynamic_index_in_dim(x, index, axis, keepdims=False)
+        element: Array = lax.dynamic_index_in_dim(x, index, axis, keepdims=False)
+        return element
     if not (at_least(index, -size) and at_least(size - 1, index)):
         raise OutOfRangeError(message.replace("{}", str(index)))
     return lax.index_in_dim(x, index, axis, keepdims=False)
