@@ -41,10 +41,6 @@ def over(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
 
 
-def heavy(case):
-    return pytest.param(case, marks=pytest.mark.heavy)
-
-
 def build(case):
     net = oc.caffe2.Net("case")
     for op in case["ops"]:
@@ -60,7 +56,7 @@ def run(op_type, *inputs, outputs=1, **args):
     return oc.Executor().run(net.program, feed=feed, fetch_list=names)
 
 
-@over([c if c in ONE_PER_OP.values() else heavy(c) for c in VALID])
+@over(VALID)
 def test_values_and_gradients(case):
     program, feed = build(case)
     expected = {name: array(value) for name, value in case["expect"].items()}
