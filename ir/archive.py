@@ -76,8 +76,8 @@ def _check_version(metadata: Mapping[str, str]) -> None:
         raise InvalidValueError("this safetensors file holds no opcompiler program")
     if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise InvalidValueError(
-            f"the file has format version {version!r} and this release reads up to {FORMAT_VERSION}; "
-            "upgrade opcompiler"
+            f"the file has format version {version!r} and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade opcompiler"
         )
 
 

@@ -9,7 +9,7 @@ from opcompiler.ir.program import Operator, Program
 P = TypeVar("P", bound=Program[Any])
 
 ON_DEMAND = "on_demand"
-"""An op with this attribute writes its last output, which is state, only if its others are needed."""
+"""An op with this attribute writes its last output, which is state, only if another is needed."""
 
 
 def upstream(ops: Sequence[Operator], names: Iterable[str]) -> list[Operator]:

@@ -56,6 +56,13 @@ def require_shape(x: jax.Array, shape: Sequence[Size | None], name: str) -> None
             require_size(actual, expected, f"axis {axis} of {name}")
 
 
+def require_broadcast(a: Sequence[Size], b: Sequence[Size]) -> None:
+    """Requires two shapes, lined up at their ends, to broadcast."""
+    for axis, (m, n) in enumerate(zip(reversed(a), reversed(b), strict=False), start=1):
+        if m != 1 and n != 1:
+            require_size(n, m, f"the shapes do not broadcast: the second size at axis -{axis}")
+
+
 def require_same_dtype(*arrays: jax.Array) -> None:
     names = dict.fromkeys(format_type(x.dtype, None) for x in arrays)
     if len(names) > 1:

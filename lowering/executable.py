@@ -2,7 +2,7 @@
 
 A stage runs steps until an op needs the host: to read a value that only the data can tell, on which
 the next stage is specialised, or to apply a Python function, whose result the next stage is given.
-What a stage has learnt while tracing is static data in its result, so `jax.jit`'s own cache keeps it.
+What a stage has learnt while tracing is static data in its result, so `jax.jit`'s cache keeps it.
 """
 
 import dataclasses

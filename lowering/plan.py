@@ -22,6 +22,9 @@ from opcompiler.lowering.schedule import Step, schedule
 RANDOM_STATE = "@random"
 """The entry of a scope from which random ops draw, and which each such run advances."""
 
+NOT_STORED = " (not stored)"
+"""Ends the name of a value that an op in test mode would otherwise have written to state."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Source:
@@ -140,7 +143,7 @@ def _without_updates(op: Operator, stored: Collection[str]) -> Operator:
     """An op in test mode leaves the state that it reads alone, whatever outputs it lists."""
     read = {name for name in op.input_arg_names if name in stored}
     outputs = {
-        slot: tuple(f"{name} (not stored)" if name in read else name for name in names)
+        slot: tuple(name + NOT_STORED if name in read else name for name in names)
         for slot, names in op.outputs.items()
     }
     return dataclasses.replace(op, outputs=outputs)

@@ -41,7 +41,7 @@ class Model:
 
 
 def load(path: PathLike, weights: PathLike | None = None) -> Model:
-    """Loads what `save` wrote, a `.pdmodel`, a NetDef or a GraphDef, telling which from the content.
+    """Loads what `save` wrote, a `.pdmodel`, a NetDef or a GraphDef, as the content tells.
 
     A `.pdmodel` finds its `.pdiparams` beside it, and a Caffe2 net its init net, unless `weights`
     names another file. The suffix `.pdmodel` may be left out.

@@ -1,7 +1,7 @@
 """Cutting a program, of any dialect, down to the part between some inputs and outputs."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from opcompiler.framework import Names, Program, names_of
 from opcompiler.ir import passes
@@ -12,7 +12,7 @@ from opcompiler.ir.program import POSITIONAL
 from opcompiler.model import Model
 from opcompiler.validation import check_type
 
-T = TypeVar("T", Program, Model)
+T = TypeVar("T", bound=Program | Model)
 
 
 def strip_unused(
@@ -23,7 +23,7 @@ def strip_unused(
     `dtypes` sets the types of inputs by name. Ops that are cut away need not be known.
     """
     check_type(source, "source", (Program, Model), "strip_unused")
-    program = source.program if isinstance(source, Model) else source
+    program = source.program if isinstance(source, Model) else cast(Program, source)
     old = program.global_block()
     fed, fetched = ([old.var(name).name for name in names_of(x)] for x in (inputs, outputs))
     if not fetched:
@@ -38,9 +38,9 @@ def strip_unused(
             block.vars[name].shape = None
     for name, dtype in (dtypes or {}).items():
         block.var(name).dtype = as_dtype(dtype)
-    if isinstance(source, Program):
-        return stripped
+    if not isinstance(source, Model):
+        return cast(T, stripped)
     stored = (name for name, variable in block.vars.items() if variable.persistable)
     state: dict[str, Any] = {name: source.scope[name] for name in stored if name in source.scope}
     feeds = list(dict.fromkeys([*fed, *(name for name in source.feed_names if name in block.vars)]))
-    return Model(Archive(stripped, state, feeds, fetched))
+    return cast(T, Model(Archive(stripped, state, feeds, fetched)))

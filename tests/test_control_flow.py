@@ -94,7 +94,8 @@ def test_each_turn_draws_new_numbers():
 def nested_conditionals(depth):
     """y is -x if p holds at every level, and otherwise x."""
     lines = [
-        f'node {{ name: "{name}" op: "Placeholder" attr {{ key: "dtype" value {{ type: {kind} }} }} }}'
+        f'node {{ name: "{name}" op: "Placeholder" '
+        f'attr {{ key: "dtype" value {{ type: {kind} }} }} }}'
         for name, kind in [("x0", "DT_FLOAT"), ("p0", "DT_BOOL")]
     ]
 

@@ -168,6 +168,11 @@ def test_small_constants_are_not_lost_beside_large_ones():
     assert run([1 - p + 1e-7], p=[1])[0] == np.float32(1e-7)
 
 
+def test_division_by_a_constant_rounds_as_division_does():
+    x = np.arange(200, dtype="float32")
+    assert run([oc.data("x", [None]) / 41], x=x)[0].tolist() == (x / 41).tolist()
+
+
 def test_eagerly():
     oc.disable_static()
     loss = losses.hinge_loss(oc.to_tensor(LABELS), oc.to_tensor(LOGITS), reduction="weighted_sum")

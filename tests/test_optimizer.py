@@ -250,3 +250,18 @@ def test_a_refusal_names_the_argument_and_leaves_the_program_alone(make, cause):
     with pytest.raises(oc.Error, match=cause):
         make(loss)
     assert str(loss.block.program) == before
+
+
+def test_mixed_precision_for_a_net_whose_inputs_have_no_type():
+    net = oc.caffe2.Net("net")
+    block = net.program.global_block()
+    for name, value in {"w": WEIGHT.T, "b": floats(0)}.items():
+        block.create_var(name, value.shape, value.dtype, persistable=True).is_parameter = True
+        oc.global_scope()[name] = value
+    error = net.Sub([net.FC(["x", "w", "b"]), "y"])
+    loss = block.var(str(net.AveragedLoss(net.Sqr(error))))
+    optimizer.MixedPrecision(optimizer.SGD(0.1)).minimize(loss)
+    start()
+    losses = [oc.Executor().run(net.program, FEED, loss)[0] for _ in range(5)]
+    assert_close(losses, plain_optax(optax.sgd(0.1)), 2e-2)
+    assert "bf16" in oc.compile(net.program, loss).hlo(FEED)

@@ -169,11 +169,35 @@ def test_a_frozen_graphs_weights_are_state_that_trains_and_is_written_back(graph
 
 def test_a_text_file_in_any_order_as_people_save_it(tmp_path):
     nodes = node("y", "Mul", "x:0", "c", "^x", attr='device: "/GPU:0"') + INPUT
-    text = f"\ufeff# A comment.\n{nodes}{constant('c', 'tensor_shape { dim { size: 3 } } float_val: [1, 2]')}"
+    nodes += constant("c", "tensor_shape { dim { size: 3 } } float_val: [1, 2]")
+    text = f"\ufeff# A comment.\n{nodes}"
     (tmp_path / "graph").write_bytes(text.replace("\n", "\r\n").encode())
     model = oc.load(tmp_path / "graph")
     assert (model.feed_names, model.fetch_names) == (["x"], ["y"])
     assert model.run({"x:0": 2}, "y:0")[0].tolist() == [2, 4, 4]
+
+
+def test_an_input_of_text_can_be_bypassed(tmp_path):
+    text = INPUT.replace("DT_FLOAT", "DT_STRING") + node("a", "Identity", "x")
+    model = load(tmp_path, text + node("y", "Neg", "a"))
+    assert model.run({"a": floats(1)}) == [-1]
+    with pytest.raises(oc.Error, match="programs hold no string; feed a tensor that comes after"):
+        model.run({})
+
+
+def test_a_seeded_graph_repeats_when_loaded_again(tmp_path):
+    seed = FLOAT + 'attr { key: "seed" value { i: 7 } }'
+    text = INPUT + node("size", "Shape", "x") + node("y", "RandomUniform", "size", attr=seed)
+    models = load(tmp_path, text), load(tmp_path, text)
+    a, b, c, d = (model.run({"x": noise(4)})[0].tolist() for model in models * 2)
+    assert a == b != c == d
+
+
+def test_an_op_with_as_many_outputs_as_an_attribute_says(tmp_path):
+    ids = node("ids", "Placeholder", attr=FLOAT.replace("FLOAT", "INT32"))
+    count = 'attr { key: "num_partitions" value { i: 2 } }'
+    model = load(tmp_path, INPUT + ids + node("y", "DynamicPartition", "x", "ids", attr=count))
+    assert model.run({"x": [5, 6, 7], "ids": [1, 0, 1]}, "y:1")[0].tolist() == [5, 7]
 
 
 def test_an_op_that_is_registered_after_loading(tmp_path, own_registry):

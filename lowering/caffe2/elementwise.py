@@ -18,12 +18,14 @@ from opcompiler.lowering.caffe2.conventions import (
 from opcompiler.lowering.checks import (
     is_free,
     require,
+    require_broadcast,
     require_same_dtype,
     require_shape,
     require_size,
     scalar,
 )
-from opcompiler.lowering.context import check, types_only
+from opcompiler.lowering.context import types_only
+from opcompiler.lowering.maths.arithmetic import divide
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Flag, Float, Index, Number
 
@@ -42,9 +44,7 @@ class Broadcasting:
         require_same_dtype(a, b)
         if not self.broadcast:
             require(self.axis == -1 and not self.axis_str, "axis and axis_str need broadcast=1")
-            for back, (m, n) in enumerate(zip(a.shape[::-1], b.shape[::-1], strict=False), start=1):
-                if m != 1 and n != 1:
-                    require_size(n, m, f"the shapes do not broadcast: axis -{back} of B")
+            require_broadcast(a.shape, b.shape)
             return b
         if b.size == 1 or (types_only() and is_free(b.size)):
             return b.reshape(()) if b.size == 1 else jnp.zeros((), b.dtype)
@@ -74,17 +74,10 @@ def _define(name: str, kind: object, function: Callable[..., Array], summary: st
     caffe2_op(name, ["A", "B"], ["C"])(lowering)
 
 
-def _divide(a: Array, b: Array) -> Array:
-    a, b = jnp.broadcast_arrays(a, b)
-    if not is_floating(b.dtype):
-        check(b != 0, "an integer is divided by 0")
-    return lax.div(a, b)
-
-
 _define("Add", Number, jnp.add, "A + B.")
 _define("Sub", Number, jnp.subtract, "A - B.")
 _define("Mul", Number, jnp.multiply, "A * B.")
-_define("Div", Number, _divide, "A / B. Integers round towards 0.")
+_define("Div", Number, divide, "A / B. Integers round towards 0.")
 _define("EQ", Array, jnp.equal, "A == B.")
 _define("NE", Array, jnp.not_equal, "A != B.")
 _define("LT", Array, jnp.less, "A < B.")

@@ -1,7 +1,6 @@
-"""Conditionals and loops. They compile whole while shapes hold still, and the host steers if not."""
+"""Conditionals and loops. They compile whole if shapes hold still, and the host steers if not."""
 
 import dataclasses
-import functools
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence

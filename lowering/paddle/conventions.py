@@ -48,13 +48,6 @@ def new_shape(attribute: Ints, tensor: Array | None, tensors: Sequence[Array]) -
     return shape
 
 
-def broadcast_together(a: Sequence[Size], b: Sequence[Size]) -> None:
-    """Requires two shapes, lined up at their ends, to broadcast."""
-    for axis, (m, n) in enumerate(zip(reversed(a), reversed(b), strict=False), start=1):
-        if m != 1 and n != 1:
-            require_size(n, m, f"the shapes do not broadcast: the second size at axis -{axis}")
-
-
 def pair(values: Ints, name: str) -> Ints:
     require(len(values) == 2 and min(values) > 0, f"{name} needs 2 positive entries, got {values}")
     return values

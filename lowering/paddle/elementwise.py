@@ -9,14 +9,15 @@ from jax import lax
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.checks import (
     require,
+    require_broadcast,
     require_same_dtype,
     require_shape,
     require_size,
     scalar,
 )
 from opcompiler.lowering.context import check, types_only
-from opcompiler.lowering.maths import kinks
-from opcompiler.lowering.paddle.conventions import broadcast_together, constant
+from opcompiler.lowering.maths import arithmetic, kinks
+from opcompiler.lowering.paddle.conventions import constant
 from opcompiler.lowering.registry import Array, Flag, Number, register_op
 
 Binary = Callable[[Array, Array], Array]
@@ -40,7 +41,7 @@ def _aligned(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
         return operand.reshape(shape[:rank])
 
     x, y = place(x), place(y)
-    broadcast_together(x.shape, y.shape)
+    require_broadcast(x.shape, y.shape)
     return x, y
 
 
@@ -65,12 +66,6 @@ def _binary(op_type: str, *, has_axis: bool = True) -> Callable[[Binary], Binary
 _comparison = functools.partial(_binary, has_axis=False)
 
 
-def _divisor(y: Array) -> Array:
-    if not is_floating(y.dtype):
-        check(y != 0, "integer division by zero")
-    return y
-
-
 @_binary("elementwise_add")
 def add(x: Array, y: Array) -> Array:
     """X + Y. In elementwise ops, `axis` is where the smaller operand's axes start in the larger."""
@@ -92,19 +87,19 @@ def multiply(x: Array, y: Array) -> Array:
 @_binary("elementwise_div")
 def divide(x: Array, y: Array) -> Array:
     """X / Y. Integers truncate toward zero."""
-    return lax.div(*jnp.broadcast_arrays(x, _divisor(y)))
+    return arithmetic.divide(x, y)
 
 
 @_binary("elementwise_floordiv")
 def floor_divide(x: Array, y: Array) -> Array:
     """X / Y, rounded down."""
-    return x // _divisor(y)
+    return x // arithmetic.divisor(y)
 
 
 @_binary("elementwise_mod")
 def remainder(x: Array, y: Array) -> Array:
     """The remainder of X / Y, with the sign of Y."""
-    return x % _divisor(y)
+    return x % arithmetic.divisor(y)
 
 
 @_binary("elementwise_pow")
@@ -174,9 +169,7 @@ def scale_and_shift(
 ) -> Array:
     """X * scale + bias, or (X + bias) * scale. For integers, both are truncated first."""
     factor, shift = constant(scale, x.dtype), constant(bias, x.dtype)
-    if is_floating(x.dtype) and not types_only() and bias:
-        # XLA would add up the constants of `1 - p + 1e-7` first, and lose most of the small one.
-        shift = lax.optimization_barrier(shift)
+    shift = arithmetic.opaque(shift) if types_only() or bias else shift
     if scale_tensor is not None:
         factor = lax.stop_gradient(scalar(scale_tensor, "ScaleTensor")).astype(x.dtype)
     return x * factor + shift if bias_after_scale else (x + shift) * factor

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 
 from opcompiler.lowering.checks import (
     require,
+    require_broadcast,
     require_rank,
     require_same_dtype,
     require_shape,
     require_size,
 )
-from opcompiler.lowering.paddle.conventions import broadcast_together
 from opcompiler.lowering.registry import Array, Float, Number, register_op
 
 
@@ -24,7 +24,7 @@ def matmul(x: Number, y: Number, *, trans_x: bool = False, trans_y: bool = False
     x = x.mT if trans_x and x.ndim > 1 else x
     y = y.mT if trans_y and y.ndim > 1 else y
     require_size(y.shape[max(y.ndim - 2, 0)], x.shape[-1], "the inner size of Y")
-    broadcast_together(x.shape[:-2], y.shape[:-2])
+    require_broadcast(x.shape[:-2], y.shape[:-2])
     return x @ y
 
 

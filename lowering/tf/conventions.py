@@ -100,12 +100,6 @@ def require_min_rank(x: Array, rank: int, name: str) -> None:
     require(x.ndim >= rank, f"{name} has rank {x.ndim}, expected at least {rank}")
 
 
-def require_broadcast(a: Sequence[Size], b: Sequence[Size]) -> None:
-    for axis, (m, n) in enumerate(zip(reversed(a), reversed(b), strict=False), start=1):
-        if m != 1 and n != 1:
-            require_size(n, m, f"the shapes do not broadcast: the second size at axis -{axis}")
-
-
 def along(axis: int, rank: int, size: Size = -1) -> list[Size]:
     """The shape in which a vector broadcasts along `axis`."""
     return [size if other == axis else 1 for other in range(rank)]

@@ -8,10 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.ir.dtypes import DType, is_floating
-from opcompiler.lowering.checks import is_free, require, require_same_dtype, require_shape
-from opcompiler.lowering.context import check, types_only
+from opcompiler.lowering.checks import (
+    is_free,
+    require,
+    require_broadcast,
+    require_same_dtype,
+    require_shape,
+)
+from opcompiler.lowering.context import check
+from opcompiler.lowering.maths import arithmetic
 from opcompiler.lowering.registry import Array, Flag, Float, Number
-from opcompiler.lowering.tf.conventions import along, op, require_broadcast
+from opcompiler.lowering.tf.conventions import along, op
 
 Binary = Callable[[Array, Array], Array]
 
@@ -36,29 +43,16 @@ def _require_operands(x: Array, y: Array) -> None:
     require_broadcast(x.shape, y.shape)
 
 
-def _opaque(x: Array) -> Array:
-    """Hides a float scalar from XLA, which would sum the constants of `1 - p + 1e-7` first."""
-    if x.ndim == 0 and is_floating(x.dtype) and not types_only():
-        x = lax.optimization_barrier(x)
-    return x
-
-
-def _divisor(y: Array) -> Array:
-    if not is_floating(y.dtype):
-        check(y != 0, "integer division by zero")
-    return y
-
-
 @_binary("Add", "AddV2")
 def add(x: Number, y: Number) -> Array:
     """x + y."""
-    return _opaque(x) + _opaque(y)
+    return arithmetic.opaque(x) + arithmetic.opaque(y)
 
 
 @_binary("Sub")
 def subtract(x: Number, y: Number) -> Array:
     """x - y."""
-    return _opaque(x) - _opaque(y)
+    return arithmetic.opaque(x) - arithmetic.opaque(y)
 
 
 @_binary("Mul")
@@ -76,11 +70,7 @@ def multiply_no_nan(x: Float, y: Float) -> Array:
 @_binary("Div", "RealDiv", "TruncateDiv")
 def divide(x: Number, y: Number) -> Array:
     """x / y. Integers truncate toward zero."""
-    if is_floating(x.dtype):
-        # XLA multiplies by the rounded reciprocal of a constant or broadcast divisor, and 41 / 41
-        # then falls short of 1. A divisor that hangs on x is neither.
-        return x / jnp.where(jnp.isnan(x), lax.stop_gradient(x), y)
-    return lax.div(*jnp.broadcast_arrays(x, _divisor(y)))
+    return arithmetic.divide(x, y)
 
 
 @_binary("DivNoNan")
@@ -92,19 +82,19 @@ def divide_no_nan(x: Float, y: Float) -> Array:
 @_binary("FloorDiv")
 def floor_divide(x: Number, y: Number) -> Array:
     """x / y, rounded down."""
-    return jnp.floor(divide(x, y)) if is_floating(x.dtype) else x // _divisor(y)
+    return jnp.floor(divide(x, y)) if is_floating(x.dtype) else x // arithmetic.divisor(y)
 
 
 @_binary("FloorMod")
 def floor_remainder(x: Number, y: Number) -> Array:
     """The remainder of x / y, with the sign of y."""
-    return x % _divisor(y)
+    return x % arithmetic.divisor(y)
 
 
 @_binary("Mod", "TruncateMod")
 def remainder(x: Number, y: Number) -> Array:
     """The remainder of x / y, with the sign of x."""
-    return jnp.fmod(x, _divisor(y))
+    return jnp.fmod(x, arithmetic.divisor(y))
 
 
 @_binary("Pow")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opcompiler.ir.dtypes import DType
+from opcompiler.ir.errors import InvalidTypeError
 from opcompiler.lowering.checks import require_same_dtype, require_shape, require_size, scalar
 from opcompiler.lowering.context import check
 from opcompiler.lowering.registry import Array, Flag, Number, register_op
@@ -28,6 +29,12 @@ def constant(*, dtype: DType, shape: Sequence[int], value: tuple[Any, ...]) -> A
     """A tensor of the listed values, in row order."""
     require_size(len(value), math.prod(shape), "the number of values")
     return jnp.asarray(np.array(value).astype(dtype).reshape(shape))
+
+
+@register_op("tf.Placeholder", outputs=["Out"], ignores=["shape"])
+def placeholder(*, dtype: str) -> Array:
+    """An input of a type that programs cannot hold. Any other is a variable, and no op."""
+    raise InvalidTypeError(f"programs hold no {dtype}; feed a tensor that comes after this input")
 
 
 @register_op("tf.Identity", inputs=["X"], outputs=["Out"])

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.checks import (
+    require_broadcast,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -13,7 +14,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import check
 from opcompiler.lowering.registry import Array, Index, Number
-from opcompiler.lowering.tf.conventions import op, require_broadcast, require_min_rank
+from opcompiler.lowering.tf.conventions import op, require_min_rank
 
 
 @op("BatchMatMulV2")

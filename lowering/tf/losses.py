@@ -7,13 +7,14 @@ from jax import lax
 from opcompiler.lowering.checks import (
     checked_indices,
     require,
+    require_broadcast,
     require_rank,
     require_same_dtype,
     require_shape,
 )
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float, Index
-from opcompiler.lowering.tf.conventions import op, require_broadcast
+from opcompiler.lowering.tf.conventions import op
 
 
 @op("L2Loss")

@@ -1,4 +1,4 @@
-"""Tensor arrays. TensorFlow threads a `flow` through their ops to order them; here it is the array."""
+"""Tensor arrays. The `flow` that TensorFlow threads through their ops is here the array itself."""
 
 from collections.abc import Sequence
 from typing import Any

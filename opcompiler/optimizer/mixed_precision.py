@@ -8,7 +8,7 @@ from opcompiler.framework import Block, Names, Variable
 from opcompiler.ir.dtypes import DType, DTypeLike, as_dtype, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError
 from opcompiler.ir.passes import sources, upstream
-from opcompiler.ir.program import Operator
+from opcompiler.ir.program import AFTER, Operator
 from opcompiler.lowering import registry
 from opcompiler.optimizer.base import Optimizer, Pairs, Update, gradients_of
 from opcompiler.optimizer.state import new_state
@@ -16,6 +16,8 @@ from opcompiler.optimizer.state import new_state
 _PRODUCTS = (
     *("bmm", "fused_gemm_epilogue", "matmul_v2"),
     *("conv2d", "conv2d_transpose", "depthwise_conv2d"),
+    *("caffe2.BatchMatMul", "caffe2.Conv", "caffe2.ConvTranspose", "caffe2.FC", "caffe2.MatMul"),
+    *("tf.BatchMatMul", "tf.BatchMatMulV2", "tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.MatMul"),
 )
 
 
@@ -105,7 +107,7 @@ def _narrow(block: Block, chosen: Collection[Operator], dtype: DType) -> None:
 
     def stand_in(name: str) -> str:
         variable = block.vars[name]
-        if variable.dtype != "float32":
+        if variable.dtype not in (None, "float32"):  # Beside a float32, an unknown type is one too.
             return name
         narrow = unique_name.generate(f"{name}.{dtype.name}", block.vars)
         return block.create_var(narrow, variable.shape, dtype).name
@@ -113,16 +115,17 @@ def _narrow(block: Block, chosen: Collection[Operator], dtype: DType) -> None:
     def cast(op: Operator, sources: list[str], targets: list[str]) -> None:
         for source, target in zip(sources, targets, strict=True):
             if source != target:
-                attrs = {"out_dtype": as_dtype(block.vars[target].dtype).name}
+                attrs = {"out_dtype": as_dtype(block.vars[target].dtype or "float32").name}
                 slots = {"X": (source,)}, {"Out": (target,)}
                 block.append(Operator("cast", *slots, attrs, op.scope, origin=op.origin))
 
     ops, block.ops = block.ops, []
     for op in ops:
-        if op not in chosen:
+        if op not in chosen or all(block.vars[x].dtype != "float32" for x in op.input_arg_names):
             block.append(op)
             continue
-        inputs = {slot: tuple(map(stand_in, names)) for slot, names in op.inputs.items()}
+        read = {slot: names for slot, names in op.inputs.items() if slot != AFTER}
+        inputs = {**op.inputs, **{slot: tuple(map(stand_in, xs)) for slot, xs in read.items()}}
         outputs = {slot: tuple(map(stand_in, names)) for slot, names in op.outputs.items()}
         narrow = dataclasses.replace(op, inputs=inputs, outputs=outputs)
         cast(op, op.input_arg_names, narrow.input_arg_names)

@@ -33,6 +33,7 @@ class Excerpt:
     outputs: Sequence[str]
     stopped: Collection[str] = ()  # The values whose variable has stop_gradient set.
     stored: Collection[str] = ()  # The inputs that came from the scope.
+    statistics: Collection[str] = ()  # Those of them that are not parameters.
 
     @classmethod
     def of(cls, targets: Sequence[Variable], feed: feeds.Feed, scope: Scope | None) -> Self:
@@ -50,7 +51,9 @@ class Excerpt:
             for op in sorted(set(operators(plan.steps)), key=lambda op: op.idx)
         ]
         arrays = {name: np.asarray(inputs[name]) for name in block.vars if name in inputs}
-        return cls(ops, arrays, plan.fetches, {*plan.detached, *flagged & set(inputs)}, plan.state)
+        stopped = {*plan.detached, *flagged.intersection(inputs)}
+        statistics = [name for name in plan.state if not block.vars[name].is_parameter]
+        return cls(ops, arrays, plan.fetches, stopped, plan.state, statistics)
 
     @property
     def floats(self) -> list[str]:
@@ -59,7 +62,8 @@ class Excerpt:
     @property
     def differentiable(self) -> list[str]:
         """The inputs that take a gradient. Data does not by default, so if none does, all data."""
-        chosen = [name for name in self.floats if name not in self.stopped]
+        left_out = {*self.stopped, *self.statistics}
+        chosen = [name for name in self.floats if name not in left_out]
         return chosen or [name for name in self.floats if name not in self.stored]
 
     def with_inputs(self, inputs: Arrays) -> Self:

@@ -3,6 +3,7 @@
 import dataclasses
 
 from opcompiler.ir.program import Operator
+from opcompiler.lowering.plan import NOT_STORED
 
 
 @dataclasses.dataclass
@@ -18,4 +19,5 @@ class Report:
 
 def describe(op: Operator) -> str:
     place = f", built at {op.origin}" * bool(op.origin)
-    return f"{op.type} (writing {op.output_arg_names[0]}{place})"
+    name = min(op.output_arg_names, key=lambda name: name.endswith(NOT_STORED))
+    return f"{op.type} (writing {name}{place})"

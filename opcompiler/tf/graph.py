@@ -174,7 +174,7 @@ def true_divide(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 
 def _operator(op: str, name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    return lambda x, y: binary(op, *((y, x) if reflected else (x, y)), name)
+    return lambda x, y: binary(op, y, x, name) if reflected else binary(op, x, y, name)
 
 
 class Tensor:

@@ -74,7 +74,7 @@ def strip_unused_from_files(
     output_node_names: str,
     placeholder_type_enum: int | Sequence[int],
 ) -> None:
-    """`oc.strip_unused` from file to file. Names are joined by commas. The input's form is detected."""
+    """`oc.strip_unused` from file to file. Names are joined by commas. Either form is read."""
     inputs, codes = input_node_names.split(","), placeholder_type_enum
     codes = [codes] * len(inputs) if isinstance(codes, int) else codes
     if len(codes) != len(inputs):

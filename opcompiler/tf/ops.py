@@ -24,8 +24,9 @@ def _tensor(value: Any) -> Tensor:
 
 
 def _on(op: str, x: Any, name: str | None, *others: Any, **attrs: Any) -> Tensor:
-    x = _tensor(x)
-    return x.graph._add(op, name, [x, *map(x.graph._tensor, others)], T=x.dtype, **attrs)
+    first = _tensor(x)
+    inputs = [first, *map(first.graph._tensor, others)]
+    return first.graph._add(op, name, inputs, T=first.dtype, **attrs)
 
 
 def _unary(op: str, **attrs: Any) -> _Unary:

@@ -24,7 +24,13 @@ from opcompiler.lowering import registry
 
 ASSIGNS = ("Assign", "AssignAdd", "AssignSub")
 _FIRST_NODE = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a")
-_COUNTED_BY = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num", "ShapeN": "N"}
+_COUNTED_BY = {
+    "DynamicPartition": "num_partitions",
+    "Split": "num_split",
+    "SplitV": "num_split",
+    "Unpack": "num",
+    "ShapeN": "N",
+}
 _NO_RESULT = {"Assert", "Const", "NoOp", "Placeholder", "VariableV2", *ASSIGNS}
 _MOST_INLINE = {True: 16, False: 1024}  # Elements of a constant that is an op: floats, and others.
 
@@ -67,6 +73,9 @@ class _Reader:
             for name in node.inputs[3:5] * node.op.startswith("FusedBatchNorm"):
                 if (statistic := self._source(name).name) in self._state:
                     block.vars[statistic].is_parameter = False
+        # A graph's seed reaches its random ops as an attribute, and makes a run repeat.
+        seeds = (node.attrs.get(key) for node in self._nodes.values() for key in ("seed", "seed2"))
+        self._program.random_seed = next((x for x in seeds if x and isinstance(x, int)), 0)
         fetches = [
             node.name
             for node in self._nodes.values()
@@ -133,7 +142,8 @@ class _Reader:
 
     def _declares(self, node: Node) -> bool:
         """Declares the variable that a node stands for, if it stands for one."""
-        dtype, shape = node.attrs.get("dtype"), node.attrs.get("shape")
+        dtype = node.attrs.get("dtype")
+        shape: Any = node.attrs.get("shape")
         if self._block.has_var(node.name):
             return True
         if node.op in ("Placeholder", "VariableV2") and schema.is_numeric(dtype):

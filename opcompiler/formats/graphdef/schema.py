@@ -107,7 +107,7 @@ def get_attr(value: Any) -> Attribute | None:
     def plain(kind: str, item: Any) -> Any:
         if kind == "f":  # The shortest decimal that is the same float32.
             return float(str(np.float32(item)))
-        convert = {"s": text_of, "type": type_name, "shape": shape_of}.get(kind)
+        convert: Any = {"s": text_of, "type": type_name, "shape": shape_of}.get(kind)
         return OPAQUE if kind in ("tensor", "func") else convert(item) if convert else item
 
     kind = value.WhichOneof("kind")
