@@ -10,6 +10,8 @@ import opcompiler as oc
 from opcompiler.lowering import registry
 from opcompiler.lowering.triton import runtime
 
+# Most of the suite's time is LLVM's. This skips its optimisations, and none of XLA's own.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 2)  # So that placement can be tested without a GPU.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30
@@ -41,9 +43,9 @@ def own_registry(monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Together, the conformance cases are heavy. A fixed quarter of them runs on every version."""
+    """Together, the conformance cases are heavy. A fixed eighth of them runs on every version."""
     for item in items:
-        if "case" in item.fixturenames and zlib.crc32(item.nodeid.encode()) % 4:
+        if "case" in item.fixturenames and zlib.crc32(item.nodeid.encode()) % 8:
             item.add_marker("heavy")
 
 

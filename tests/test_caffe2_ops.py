@@ -137,7 +137,7 @@ IMAGE = np.ones((1, 1, 2, 2), "float32")
         ("Conv", [IMAGE, IMAGE], {"kernel": 2, "pad_t": 1}, "give all of pad_t, pad_l"),
         ("ConvTranspose", [IMAGE, IMAGE], {"kernel": 2, "adj": 1}, "adj is 1, expected 0 to 0"),
         ("MaxPool", [IMAGE], {"kernel": 3, "legacy_pad": 1}, "a window of 3 does not fit in 2"),
-        ("Div", [np.ones(2, "int32"), np.zeros(2, "int32")], {}, "divided by 0"),
+        ("Div", [np.ones(2, "int32"), np.zeros(2, "int32")], {}, "division by zero"),
         ("Cast", [IMAGE], {"to": 4}, "the data type 4 is not supported"),
         ("ConstantFill", [], {"value": 1.5, "dtype": 2}, "value must be whole for int32"),
     ],

@@ -243,7 +243,7 @@ def test_a_gather_that_is_no_pick_by_label_is_left_alone(with_kernels):
 def test_the_backward_kernel_reads_the_input_and_not_what_the_forward_one_made():
     feed, x, w = declare(x=noise(8, 32), w=noise(32, 32))
     y = layers.softmax(x * 2) @ w
-    forward, backward = kernels_of(oc.gradients(y * y, [x, w]), feed)
+    forward, *_, backward = kernels_of(oc.gradients(y * y, [x, w]), feed)
     matrices = [
         [x.shape for x in side].count((8, 32)) for side in (forward.outputs, backward.inputs)
     ]

@@ -5,6 +5,7 @@ from jax import Array, lax
 
 from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.context import check, types_only
+from opcompiler.lowering.maths.kinks import with_gradient_of
 
 
 def opaque(x: Array) -> Array:
@@ -25,6 +26,7 @@ def divide(x: Array, y: Array) -> Array:
     """x / y. Integers truncate toward zero."""
     if is_floating(x.dtype):
         # XLA multiplies by the rounded reciprocal of a constant or broadcast divisor, and 41 / 41
-        # then falls short of 1. A divisor that hangs on x is neither.
-        return x / jnp.where(jnp.isnan(x), lax.stop_gradient(x), y)
+        # then falls short of 1. A divisor that hangs on x is neither. The gradient does without
+        # it, so that it need not wait for the value of x.
+        return with_gradient_of(x / y, x / jnp.where(jnp.isnan(x), x, y))
     return lax.div(*jnp.broadcast_arrays(x, divisor(y)))
