@@ -80,7 +80,7 @@ def build(seed, dtype="float32"):
             x = choose.choice(BINARY)(x, other)
             pool.append(choose.choice(ALONG_ROWS)(x, label))
             x = choose.choice(BINARY)(x, pool[-1]) + 0.125 * x
-        return x, pool[-1].mean()
+        return x, (pool[-1] ** 2 + 1).mean()
 
     slots = {"inputs": ["X", "Label"], "outputs": ["Out", "Mean"]}
     oc.register_op("row_program", **slots, replace=True)(function)
