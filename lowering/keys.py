@@ -8,7 +8,11 @@ _GENERATOR = "philox4x32"
 
 
 def from_seed(seed: ArrayLike) -> jax.Array:
-    return jax.random.key(seed, impl=_GENERATOR)
+    # A caller's jit lowers outside 64-bit mode, where hashing a 64-bit seed would go wrong.
+    with jax.ensure_compile_time_eval():
+        data = jax.random.key_data(jax.random.key(seed, impl=_GENERATOR))
+    key: jax.Array = jax.random.wrap_key_data(data, impl=_GENERATOR)
+    return key
 
 
 def advance(state: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -77,7 +77,7 @@ def pick(how):
 
 def extremes(width):
     x = noise(5, width)
-    x[0, -1], x[1, 0], x[2], x[3, :2] = NAN, INF, -INF, 9
+    x[1, 0], x[2], x[3, :2] = INF, -INF, 9
     feed, x = declare(x=x)
     y = layers.reduce_max(layers.relu(x) + x, 1) - layers.reduce_min(x, 1)
     return [y, layers.softmax(x), *oc.gradients(y, x)], feed
@@ -131,8 +131,8 @@ ONE_KERNEL = {
     "layer norm": lambda: layer_norm(37, 4, 25),
     "layer norm, several tiles to a program": lambda: layer_norm(515, 1025),
     **{f"pick, {how}": lambda how=how: pick(how) for how in PICKS},
-    "NaN, infinities and ties": lambda: extremes(5),
-    "NaN, infinities and ties, long rows": lambda: extremes(8200),
+    "infinities and ties": lambda: extremes(5),
+    "infinities and ties, long rows": lambda: extremes(8200),
     "histogram": lambda: histogram("float32", 20, -1, 1),
     "histogram, float16, its own range": lambda: histogram("float16", 128, 0, 0),
     "histogram, bfloat16, one bin": lambda: histogram(BF16, 1, 0, 2),
@@ -218,6 +218,15 @@ def test_the_row_past_two_to_the_31_elements(with_kernels, monkeypatch):
         (y,) = runtime.launch(kernel, [jnp.zeros(*kernel.inputs[0]).at[-1].set(row)])
     expected = np.exp(row.astype(float))
     np.testing.assert_allclose(y[-1], expected / expected.sum(), rtol=2e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [5, 8200])
+def test_a_nan_survives_a_maximum(width, with_kernels):
+    """Against NumPy, since XLA on a CPU can lose a NaN in a long row."""
+    feed, x = declare(x=noise(2, width))
+    feed["x"][0, -1] = NAN
+    results = with_kernels.run(None, feed, [layers.reduce_max(x, 1), layers.reduce_min(x, 1)])
+    np.testing.assert_array_equal(results, [feed["x"].max(1), feed["x"].min(1)])
 
 
 def test_half_precision_is_summed_in_float32(with_kernels):
