@@ -104,6 +104,13 @@ def test_names_scopes_types_and_shapes():
     assert tf.Session().run(tf.constant([1, 2], shape=[2, 2])).tolist() == [[1, 2], [2, 2]]
 
 
+def test_a_plain_operand_becomes_one_constant(graph):
+    tf.reshape([1.0, 2.0], [2, 1])
+    tf.Assert(True, [])
+    ops = [x.op for x in graph.as_graph_def().node]
+    assert ops == ["Const", "Const", "Reshape", "Const", "Assert"]
+
+
 def test_variables_change_only_when_that_is_fetched(graph, tmp_path):
     u = tf.Variable([2.0, 4.0], name="u")
     step = u.assign_add([1, 1])

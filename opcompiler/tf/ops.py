@@ -7,7 +7,7 @@ import numpy as np
 
 from opcompiler.arguments import refuse
 from opcompiler.ir.dtypes import as_shape
-from opcompiler.tf.graph import Tensor, as_array, binary, get_default_graph, true_divide
+from opcompiler.tf.graph import Graph, Tensor, as_array, binary, get_default_graph, true_divide
 from opcompiler.tf.types import DType
 
 
@@ -19,8 +19,12 @@ class _Binary(Protocol):
     def __call__(self, x: Any, y: Any, name: str | None = None) -> Tensor: ...
 
 
+def _graph_of(value: Any) -> Graph:
+    return value.graph if isinstance(value, Tensor) else get_default_graph()
+
+
 def _tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else get_default_graph()._tensor(value)
+    return _graph_of(value)._tensor(value)
 
 
 def _on(op: str, x: Any, name: str | None, *others: Any, **attrs: Any) -> Tensor:
@@ -91,7 +95,7 @@ def rank(input: Any, name: str | None = None) -> Tensor:
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
-    sizes = _tensor(tensor).graph._tensor(shape, None if isinstance(shape, Tensor) else "int32")
+    sizes = _graph_of(tensor)._tensor(shape, None if isinstance(shape, Tensor) else "int32")
     return _on("Reshape", tensor, name, sizes, Tshape=sizes.dtype)
 
 
@@ -126,7 +130,7 @@ def conv2d(
 
 def Assert(condition: Any, data: Sequence[Any], name: str | None = None) -> Tensor:
     """Raises with `data` as its message, in a run that depends on it, unless `condition` holds."""
-    graph = _tensor(condition).graph
+    graph = _graph_of(condition)
     parts = list(map(graph._tensor, data))
     inputs = [graph._tensor(condition, "bool"), *parts]
     return graph._add("Assert", name, inputs, T=tuple(x.dtype for x in parts))
@@ -136,7 +140,7 @@ class Variable(Tensor):
     """State in a Session. Running its `initializer` gives it its first value."""
 
     def __init__(self, initial_value: Any, *, name: str | None = None, dtype: Any = None) -> None:
-        graph = initial_value.graph if isinstance(initial_value, Tensor) else get_default_graph()
+        graph = _graph_of(initial_value)
         with graph.control_dependencies(None), graph.name_scope(name or "Variable") as scope:
             value = graph._tensor(initial_value, dtype, "initial_value")
             node = graph._nodes[value.op.name]
