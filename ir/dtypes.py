@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike as NumpyDTypeLike
+from numpy.typing import NDArray
 
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 
@@ -68,6 +69,13 @@ def as_dtype(spec: DTypeLike | None) -> DType:
         pass
     names = ", ".join(dtype.name for dtype in _SUPPORTED)
     raise InvalidTypeError(f"{spec!r} is not a supported dtype; use one of {names}")
+
+
+def natural_dtype(value: object, array: NDArray[Any]) -> DType:
+    """The dtype for a value that NumPy read as `array`. Python's own floats are float32."""
+    return (
+        np.dtype("float32") if array.dtype == float and not hasattr(value, "dtype") else array.dtype
+    )
 
 
 def is_floating(dtype: DType) -> bool:

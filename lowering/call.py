@@ -117,7 +117,11 @@ def with_gradient(rule: registry.Gradient, op: Operator, inputs: Values, outputs
     def backward(saved: tuple[Values, Values], cotangents: Values) -> tuple[Any, None]:
         token = context.current.set(surroundings)
         try:
-            grads = rule(op, *saved, cotangents)
+            # JAX has no number for the cotangent of an integer.
+            given = {
+                k: cotangents[k] if is_floating(x.dtype) else x * 0 for k, x in saved[1].items()
+            }
+            grads = rule(op, *saved, given)
         except Exception as error:
             cause = str(error) if isinstance(error, Error) else first_line(error)
             failure = InvalidValueError(f"its registered gradient failed: {cause}")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from opcompiler.ir.dtypes import format_type
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
-from opcompiler.lowering.context import check
+from opcompiler.lowering.context import check, static_value
 
 Size: TypeAlias = Any
 """An int, or one of JAX's symbolic dimensions."""
@@ -48,6 +48,10 @@ def require_rank(x: jax.Array, rank: int, name: str) -> None:
     require(x.ndim == rank, f"{name} has rank {x.ndim}, expected {rank}")
 
 
+def require_min_rank(x: jax.Array, rank: int, name: str) -> None:
+    require(x.ndim >= rank, f"{name} has rank {x.ndim}, expected at least {rank}")
+
+
 def require_shape(x: jax.Array, shape: Sequence[Size | None], name: str) -> None:
     """Requires `x` to have `shape`, in which None allows any size."""
     require_rank(x, len(shape), name)
@@ -69,6 +73,19 @@ def require_same_dtype(*arrays: jax.Array) -> None:
         raise InvalidTypeError(f"expected inputs of one dtype, got {' and '.join(names)}; cast one")
 
 
+def require_alike(*xs: jax.Array) -> None:
+    """Requires one dtype and one shape, for the ops that do not broadcast."""
+    require_same_dtype(*xs)
+    for index, x in enumerate(xs):
+        require_shape(x, xs[0].shape, f"input {index}")
+
+
+def from_front(axis: int, rank: int) -> int:
+    """Counts `axis` from the front. A scalar has no axes."""
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
 def normalize_axis(axis: int, rank: int) -> int:
     """Counts `axis` from the front. A scalar has the axis 0, as in Paddle."""
     bound = max(rank, 1)
@@ -80,6 +97,12 @@ def scalar(x: jax.Array, name: str) -> jax.Array:
     """The one element of `x`."""
     require_size(x.size, 1, f"the number of elements of {name}")
     return x.reshape(())
+
+
+def integers(x: jax.Array, name: str) -> list[Size]:
+    """The entries of a vector of sizes or bounds."""
+    require_rank(x, 1, name)
+    return list(static_value(x).tolist())
 
 
 def checked_indices(indices: jax.Array, bound: Size, name: str) -> jax.Array:

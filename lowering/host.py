@@ -65,8 +65,7 @@ def _gradient(
     function: Callable[..., Any], op: Operator, inputs: Values, outputs: Values, cotangents: Values
 ) -> Values:
     definition = registry.definition(op)
-    given = {k: cotangents[k] if is_floating(x.dtype) else x * 0 for k, x in outputs.items()}
-    by_slot = [[given[name] for name in op.output(slot)] for slot in definition.outputs]
+    by_slot = [[cotangents[name] for name in op.output(slot)] for slot in definition.outputs]
     grads = [members[0] if len(members) == 1 else members or None for members in by_slot]
     result = _in_numpy(function, [*arguments(op, inputs), *grads], definition.bind(op))
     results = [result] if len(definition.inputs) == 1 else result
@@ -82,5 +81,5 @@ def _gradient(
                 raise InvalidValueError(f"it gives {found} for {name}, expected {wanted}")
             if is_floating(x.dtype):
                 totals[name] = totals.get(name, 0) + grad.astype(x.dtype)
-    read = {**inputs, **{f"the gradient of {name}": x for name, x in given.items()}}
+    read = {**inputs, **{f"the gradient of {name}": x for name, x in cotangents.items()}}
     return with_gradient(_refusal, op, read, totals)  # It has no second order.

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from opcompiler.arithmetic import array_attrs
 from opcompiler.framework import Variable, default_main_program, name_scope, program_guard
-from opcompiler.ir.dtypes import DTypeLike, as_dtype
+from opcompiler.ir.dtypes import DTypeLike, as_dtype, natural_dtype
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError, suggestion
 from opcompiler.origin import user_line
 
@@ -84,7 +84,7 @@ def tensor(value: Any, name: str, dtype: DTypeLike | None = None) -> Variable:
         found = "None" if value is None else type(value).__name__
         refuse(f"{name} is {found}, expected a Variable or an array of numbers", InvalidTypeError)
     if dtype is None:
-        dtype = "float32" if array.dtype == float and not hasattr(value, "dtype") else array.dtype
+        dtype = natural_dtype(value, array)
     return block.emit("assign_value", {}, array_attrs(array.astype(as_dtype(dtype))))
 
 

@@ -70,10 +70,8 @@ def _apply(
 
     with program_guard(program := Program(), Program()), unique_name.guard():
         ins, outs = declare("input", reads, inputs), declare("output", writes, outputs)
-        # JAX has no number for the cotangent of an integer.
-        given = {k: cotangents[k] if is_floating(x.dtype) else x * 0 for k, x in outputs.items()}
         forward = ForwardOp(op.type, ins, outs, attrs | definition.bind(op))
-        result = function(forward, *declare("grad", writes, given))
+        result = function(forward, *declare("grad", writes, cotangents))
     grads = list(result) if isinstance(result, list | tuple) else [result]
     if len(grads) != len(reads) or not all(isinstance(x, Variable | None) for x in grads):
         raise InvalidValueError(f"it returned {result!r}, expected a Variable or None for {reads}")

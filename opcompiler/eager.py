@@ -10,7 +10,7 @@ import numpy as np
 
 from opcompiler import framework
 from opcompiler.framework import Block, Program, Variable
-from opcompiler.ir.dtypes import DTypeLike, as_dtype
+from opcompiler.ir.dtypes import DTypeLike, as_dtype, natural_dtype
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.lowering import keys
@@ -100,7 +100,7 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None) -> Variable:
     except ValueError as error:
         raise InvalidValueError(f"to_tensor: {error}") from None
     if dtype is None:
-        dtype = "float32" if array.dtype == float and not hasattr(data, "dtype") else array.dtype
+        dtype = natural_dtype(data, array)
     with jax.enable_x64(True):
         value = jnp.asarray(array.astype(as_dtype(dtype)))
     return _hold(_EAGER.global_block().create_var(stop_gradient=True), value)

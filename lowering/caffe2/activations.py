@@ -6,16 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.caffe2.conventions import (
-    Order,
-    as_matrix,
-    axis_of,
-    caffe2_op,
-    constant,
-    per_channel,
-)
+from opcompiler.lowering.caffe2.conventions import Order, as_matrix, axis_of, caffe2_op, per_channel
 from opcompiler.lowering.checks import require, require_same_dtype
 from opcompiler.lowering.maths import kinks
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Flag, Float, Number
 
 

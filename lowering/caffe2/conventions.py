@@ -9,17 +9,14 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.lowering.checks import (
-    Size,
+    from_front,
     require,
-    require_rank,
-    require_same_dtype,
     require_shape,
 )
-from opcompiler.lowering.context import static_value
 from opcompiler.lowering.registry import register_op
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -90,21 +87,8 @@ def data_type(code: int | str) -> DType:
     return np.dtype(found[0])
 
 
-def constant(argument: float, dtype: DType) -> Array:
-    """A float argument as `dtype`. Caffe2 stores these in float32, even for float64 data."""
-    return lax.convert_element_type(lax.convert_element_type(argument, jnp.float32), dtype)
-
-
-def integers(x: Array, name: str) -> list[Size]:
-    """The entries of a vector of sizes or bounds."""
-    require_rank(x, 1, name)
-    return list(static_value(x).tolist())
-
-
 def axis_of(x: Array, axis: int) -> int:
-    """Counts an axis of `x` from the front. A scalar has none."""
-    require(-x.ndim <= axis < x.ndim, f"axis {axis} is out of range for rank {x.ndim}")
-    return axis % x.ndim
+    return from_front(axis, x.ndim)
 
 
 def as_matrix(x: Array, axis: int) -> Array:
@@ -122,10 +106,3 @@ def per_channel(vector: Array, x: Array, order: Order, name: str) -> Array:
     channel = channel_axis(x, order)
     require_shape(vector, [x.shape[channel]], name)
     return jnp.expand_dims(vector, [axis for axis in range(x.ndim) if axis != channel])
-
-
-def require_alike(*xs: Array) -> None:
-    """Requires one dtype and one shape, for the ops that do not broadcast."""
-    require_same_dtype(*xs)
-    for index, x in enumerate(xs):
-        require_shape(x, xs[0].shape, f"input {index}")

@@ -11,14 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core, lax
 
-from opcompiler.lowering.caffe2.conventions import (
-    Ints,
-    Order,
-    caffe2_op,
-    channel_axis,
-    constant,
-    per_channel,
-)
+from opcompiler.lowering.caffe2.conventions import Ints, Order, caffe2_op, channel_axis, per_channel
 from opcompiler.lowering.checks import (
     Size,
     UndecidedError,
@@ -32,6 +25,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import static_value, types_only
 from opcompiler.lowering.maths import convolution, kinks, pooling
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.windows import Padding, extent, same_padding
 from opcompiler.lowering.registry import Array, Float
 

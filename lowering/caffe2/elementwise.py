@@ -7,17 +7,11 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import is_floating
-from opcompiler.lowering.caffe2.conventions import (
-    Order,
-    caffe2_op,
-    constant,
-    data_type,
-    require_alike,
-)
+from opcompiler.lowering.caffe2.conventions import Order, caffe2_op, data_type
 from opcompiler.lowering.checks import (
     is_free,
     require,
+    require_alike,
     require_broadcast,
     require_same_dtype,
     require_shape,
@@ -25,7 +19,7 @@ from opcompiler.lowering.checks import (
     scalar,
 )
 from opcompiler.lowering.context import types_only
-from opcompiler.lowering.maths.arithmetic import divide
+from opcompiler.lowering.maths.arithmetic import constant, convert, divide
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Flag, Float, Index, Number
 
@@ -162,10 +156,7 @@ def where(condition: Flag, a: Array, b: Array, *, broadcast_on_rows: bool = Fals
 @caffe2_op("Cast", ignores=["from_type"])
 def cast(x: Array, *, to: int | str = 1) -> Array:
     """X as the type `to`, a code or a name. Floats round towards 0, and integers wrap."""
-    dtype = data_type(to)
-    if is_floating(x.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
-        x = x.astype(jnp.int32)  # XLA would saturate where C wraps.
-    return x.astype(dtype)
+    return convert(x, data_type(to))
 
 
 @caffe2_op("StopGradient")

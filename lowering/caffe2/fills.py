@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from opcompiler.ir.dtypes import DType, is_floating
-from opcompiler.lowering.caffe2.conventions import Ints, caffe2_op, data_type, integers
-from opcompiler.lowering.checks import Size, at_least, require, require_size, scalar
+from opcompiler.lowering.caffe2.conventions import Ints, caffe2_op, data_type
+from opcompiler.lowering.checks import Size, at_least, integers, require, require_size, scalar
 from opcompiler.lowering.context import HostArray, check
 from opcompiler.lowering.registry import Array, Float, Index
 

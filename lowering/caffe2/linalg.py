@@ -3,8 +3,14 @@
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.caffe2.conventions import as_matrix, axis_of, caffe2_op, require_alike
-from opcompiler.lowering.checks import require, require_same_dtype, require_shape, require_size
+from opcompiler.lowering.caffe2.conventions import as_matrix, axis_of, caffe2_op
+from opcompiler.lowering.checks import (
+    require,
+    require_alike,
+    require_same_dtype,
+    require_shape,
+    require_size,
+)
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float
 

@@ -4,21 +4,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.caffe2.conventions import (
-    as_matrix,
-    axis_of,
-    caffe2_op,
-    constant,
-    require_alike,
-)
+from opcompiler.lowering.caffe2.conventions import as_matrix, axis_of, caffe2_op
 from opcompiler.lowering.checks import (
     checked_indices,
     require,
+    require_alike,
+    require_min_rank,
     require_rank,
     require_shape,
     require_size,
 )
 from opcompiler.lowering.context import check
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.entropy import sigmoid_cross_entropy
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float, Index, Number
@@ -39,7 +36,7 @@ def _floored_log(p: Array) -> Array:
 
 def _examples(x: Array) -> Array:
     """A row for each example. A vector is one example."""
-    require(x.ndim > 0, "X has rank 0, expected at least 1")
+    require_min_rank(x, 1, "X")
     return as_matrix(x, min(x.ndim - 1, 1))
 
 

@@ -11,7 +11,6 @@ from opcompiler.lowering.caffe2.conventions import (
     axis_of,
     caffe2_op,
     channel_axis,
-    constant,
     per_channel,
 )
 from opcompiler.lowering.checks import (
@@ -23,6 +22,7 @@ from opcompiler.lowering.checks import (
     require_size,
 )
 from opcompiler.lowering.maths import kinks, pooling
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.normalization import moments, normalize
 from opcompiler.lowering.maths.response import local_response
 from opcompiler.lowering.registry import Array, Float

@@ -15,6 +15,7 @@ from opcompiler.lowering.checks import (
     checked_indices,
     is_free,
     require,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -167,7 +168,7 @@ def top_k(x: Number, given: Index | None = None, *, k: int = -1, axis: int = -1)
 
 
 def _by_lengths(x: Array, lengths: Array, how: Literal["sum", "mean", "max"]) -> Array:
-    require(x.ndim > 0, "X has rank 0, expected at least 1")
+    require_min_rank(x, 1, "X")
     require_rank(lengths, 1, "Lengths")
     if lengths.size == 0:
         require_size(x.shape[0], 0, "Lengths is empty, but the number of rows")

@@ -15,15 +15,16 @@ from opcompiler.lowering.caffe2.conventions import (
     axis_of,
     caffe2_op,
     channel_axis,
-    integers,
 )
 from opcompiler.lowering.checks import (
     Size,
     UndecidedError,
     at_least,
     checked_indices,
+    integers,
     is_free,
     require,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -87,7 +88,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 @caffe2_op("FlattenToVec")
 def flatten_to_vector(x: Array) -> Array:
     """The elements of X as a vector."""
-    require(x.ndim > 0, "X has rank 0, expected at least 1")
+    require_min_rank(x, 1, "X")
     return x.ravel()
 
 
@@ -122,14 +123,14 @@ def transpose(x: Array, *, axes: Ints = ()) -> Array:
 @caffe2_op("NCHW2NHWC")
 def channels_last(x: Array) -> Array:
     """X with axis 1 moved to the end."""
-    require(x.ndim >= 3, f"X has rank {x.ndim}, expected at least 3")
+    require_min_rank(x, 3, "X")
     return jnp.moveaxis(x, 1, -1)
 
 
 @caffe2_op("NHWC2NCHW")
 def channels_first(x: Array) -> Array:
     """X with its last axis moved to 1."""
-    require(x.ndim >= 3, f"X has rank {x.ndim}, expected at least 3")
+    require_min_rank(x, 3, "X")
     return jnp.moveaxis(x, -1, 1)
 
 

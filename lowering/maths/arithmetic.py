@@ -1,11 +1,23 @@
-"""Sums and quotients that round as the source frameworks' do, whatever XLA would rearrange."""
+"""Constants, casts, sums and quotients that round as in the source frameworks, not as XLA would."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.context import check, types_only
 from opcompiler.lowering.maths.kinks import with_gradient_of
+
+
+def constant(attribute: float, dtype: DType) -> Array:
+    """A float attribute as `dtype`. Paddle and Caffe2 store it in float32, even for float64."""
+    return lax.convert_element_type(lax.convert_element_type(attribute, jnp.float32), dtype)
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """A cast as in C: floats truncate toward zero, and narrow integers wrap."""
+    if is_floating(x.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
+        x = x.astype(jnp.int32)  # XLA would saturate.
+    return x.astype(dtype)
 
 
 def opaque(x: Array) -> Array:

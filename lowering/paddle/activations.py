@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from opcompiler.lowering.checks import normalize_axis
 from opcompiler.lowering.maths import kinks
-from opcompiler.lowering.paddle.conventions import constant
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, Number, register_op
 
 

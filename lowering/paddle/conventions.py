@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.lowering.checks import Size, at_least, is_free, require, require_size
@@ -17,11 +16,6 @@ Layout: TypeAlias = Literal["NCHW", "NHWC", "AnyLayout"]
 PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 
 FLOAT32: DType = np.dtype("float32")
-
-
-def constant(attribute: float, dtype: DType) -> Array:
-    """A float attribute as `dtype`. Paddle stores these in float32, even for float64 data."""
-    return lax.convert_element_type(lax.convert_element_type(attribute, jnp.float32), dtype)
 
 
 def integers(

@@ -9,7 +9,8 @@ from jax import lax
 
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.checks import require_size, scalar
-from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, constant, new_shape
+from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, new_shape
 from opcompiler.lowering.registry import Array, Index, register_op
 
 

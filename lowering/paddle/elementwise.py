@@ -17,7 +17,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import check, types_only
 from opcompiler.lowering.maths import arithmetic, kinks
-from opcompiler.lowering.paddle.conventions import constant
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Flag, Number, register_op
 
 Binary = Callable[[Array, Array], Array]
@@ -222,9 +222,7 @@ def add_all(xs: Sequence[Number]) -> Array:
 @register_op("cast", inputs=["X"], outputs=["Out"], ignores=["in_dtype"])
 def cast(x: Array, *, out_dtype: DType) -> Array:
     """X as another dtype. Floats truncate toward zero, and narrow integers wrap."""
-    if is_floating(x.dtype) and out_dtype.kind in "iu" and out_dtype.itemsize < 4:
-        x = x.astype(jnp.int32)  # XLA would saturate.
-    return x.astype(out_dtype)
+    return arithmetic.convert(x, out_dtype)
 
 
 @register_op("assign", inputs=["X"], outputs=["Out"])

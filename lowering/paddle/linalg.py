@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from opcompiler.lowering.checks import (
     require,
     require_broadcast,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -49,7 +50,7 @@ def fused_gemm_epilogue(
 ) -> tuple[Array, Array]:
     """activation(X @ Y + Bias). `trans_x` contracts the first axis of X; gelu is the tanh form."""
     require_same_dtype(x, y, bias)
-    require(x.ndim >= 2, f"X has rank {x.ndim}, expected at least 2")
+    require_min_rank(x, 2, "X")
     require_rank(y, 2, "Y")
     product = matmul(jnp.moveaxis(x, 0, -1) if trans_x else x, y, trans_y=trans_y)
     require_shape(bias, product.shape[-1:], "Bias")

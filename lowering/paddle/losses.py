@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.checks import require_same_dtype, require_shape
-from opcompiler.lowering.paddle.conventions import constant
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, register_op
 
 

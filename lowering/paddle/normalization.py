@@ -7,8 +7,9 @@ import numpy as np
 from jax import lax
 
 from opcompiler.lowering.checks import require, require_shape, scalar
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.normalization import moments, normalize
-from opcompiler.lowering.paddle.conventions import Layout, constant
+from opcompiler.lowering.paddle.conventions import Layout
 from opcompiler.lowering.registry import Array, Float, register_op
 
 

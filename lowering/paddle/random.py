@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from opcompiler.ir.dtypes import DType
 from opcompiler.lowering import keys
 from opcompiler.lowering.checks import require, scalar
-from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, constant, new_shape
+from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, new_shape
 from opcompiler.lowering.registry import Array, Float, Index, register_op
 
 

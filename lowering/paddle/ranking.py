@@ -10,6 +10,7 @@ from opcompiler.lowering.checks import (
     checked_indices,
     is_free,
     require,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -26,7 +27,7 @@ def top_k(x: Number, k_tensor: Index | None = None, *, k: int = 1) -> tuple[Arra
 
     Of equal values the first comes first. Paddle leaves that order to its sort.
     """
-    require(x.ndim > 0, "X has rank 0, expected at least 1")
+    require_min_rank(x, 1, "X")
     count, size = integers([k], k_tensor)[0], x.shape[-1]
     require(at_least(count, 1) and at_least(size, count), f"k is {count}, expected 1 to {size}")
     if types_only() and is_free(size - count):

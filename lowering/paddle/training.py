@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from opcompiler.lowering.checks import require, require_same_dtype, require_shape, scalar
 from opcompiler.lowering.maths import kinks
-from opcompiler.lowering.paddle.conventions import constant
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Flag, Float, Index, register_op
 
 _STEP = ["Param", "Grad", "LearningRate"]

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.ir.dtypes import is_floating
+from opcompiler.lowering.checks import require_min_rank
 from opcompiler.lowering.maths import kinks
 from opcompiler.lowering.registry import Array, Float, Number
-from opcompiler.lowering.tf.conventions import op, require_min_rank
+from opcompiler.lowering.tf.conventions import op
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_ALPHA = 1.6732632423543772

@@ -12,6 +12,8 @@ from opcompiler.lowering.checks import (
     Size,
     UndecidedError,
     at_least,
+    from_front,
+    integers,
     is_free,
     require,
     require_rank,
@@ -59,11 +61,6 @@ def fixed_value(x: Array) -> HostArray:
     return value.astype(x.dtype)
 
 
-def integers(x: Array, name: str) -> list[Size]:
-    require_rank(x, 1, name)
-    return list(static_value(x).tolist())
-
-
 def sizes_from(x: Array, name: str) -> list[Size]:
     sizes = integers(x, name)
     require(all(at_least(n, 0) for n in sizes), f"{name} is {sizes}, which has a negative size")
@@ -85,19 +82,9 @@ def pairs_from(x: Array, rows: Size, name: str) -> list[tuple[Size, Size]]:
     return pairs
 
 
-def from_front(axis: int, rank: int) -> int:
-    """Counts `axis` from the front. A scalar has no axes."""
-    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
 def axis_from(x: Array, rank: int) -> int:
     require_size(x.size, 1, "the number of elements of the axis")
     return from_front(fixed_value(x).item(), rank)
-
-
-def require_min_rank(x: Array, rank: int, name: str) -> None:
-    require(x.ndim >= rank, f"{name} has rank {x.ndim}, expected at least {rank}")
 
 
 def along(axis: int, rank: int, size: Size = -1) -> list[Size]:

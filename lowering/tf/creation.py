@@ -11,10 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from opcompiler.ir.dtypes import DType, is_floating
-from opcompiler.lowering.checks import at_least, is_free, require, require_rank, require_same_dtype
+from opcompiler.lowering.checks import (
+    at_least,
+    from_front,
+    is_free,
+    require,
+    require_rank,
+    require_same_dtype,
+)
 from opcompiler.lowering.context import check, static_value, types_only
 from opcompiler.lowering.registry import Array, Float, Index, Number
-from opcompiler.lowering.tf.conventions import INT64, count_from, from_front, op, sizes_from
+from opcompiler.lowering.tf.conventions import INT64, count_from, op, sizes_from
 
 
 def _require_scalars(**inputs: Array) -> None:

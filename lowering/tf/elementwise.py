@@ -11,6 +11,7 @@ from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.checks import (
     is_free,
     require,
+    require_alike,
     require_broadcast,
     require_same_dtype,
     require_shape,
@@ -198,9 +199,7 @@ def logical_not(x: Flag) -> Array:
 @op("AddN", "AccumulateNV2", ignores=["shape"])
 def add_all(inputs: Sequence[Number]) -> Array:
     """The sum of tensors of one shape."""
-    require_same_dtype(*inputs)
-    for index, x in enumerate(inputs):
-        require_shape(x, inputs[0].shape, f"input {index}")
+    require_alike(*inputs)
     return functools.reduce(jnp.add, inputs)
 
 
@@ -237,9 +236,7 @@ def select_broadcasting(condition: Flag, x: Array, y: Array) -> Array:
 @op("Cast")
 def cast(x: Array, *, DstT: DType, Truncate: Literal[False] = False) -> Array:
     """x as another dtype. Floats truncate toward zero, and narrow integers wrap."""
-    if is_floating(x.dtype) and DstT.kind in "iu" and DstT.itemsize < 4:
-        x = x.astype(jnp.int32)  # XLA would saturate.
-    return x.astype(DstT)
+    return arithmetic.convert(x, DstT)
 
 
 @op("StopGradient")

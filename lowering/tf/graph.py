@@ -9,13 +9,14 @@ import numpy as np
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.ir.errors import InvalidTypeError
+from opcompiler.ir.passes import ON_DEMAND
 from opcompiler.lowering.checks import require_same_dtype, require_shape, require_size, scalar
 from opcompiler.lowering.context import check
 from opcompiler.lowering.registry import Array, Flag, Number, register_op
 
 _ASSIGN: dict[str, Any] = {
     "outputs": ["Out", "Variable"],
-    "ignores": ["on_demand", "use_locking", "validate_shape"],
+    "ignores": [ON_DEMAND, "use_locking", "validate_shape"],
 }
 
 

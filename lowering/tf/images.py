@@ -10,6 +10,7 @@ from opcompiler.lowering.checks import (
     Size,
     at_least,
     checked_indices,
+    integers,
     require,
     require_rank,
     require_shape,
@@ -17,7 +18,7 @@ from opcompiler.lowering.checks import (
 from opcompiler.lowering.context import check, static_value
 from opcompiler.lowering.maths import resizing, suppression
 from opcompiler.lowering.registry import Array, Float, Index, Number
-from opcompiler.lowering.tf.conventions import count_from, integers, op
+from opcompiler.lowering.tf.conventions import count_from, op
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))  # Added, it rounds halves up.
 

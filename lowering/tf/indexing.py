@@ -11,7 +11,9 @@ from opcompiler.ir.dtypes import DType
 from opcompiler.lowering.checks import (
     Size,
     checked_indices,
+    from_front,
     require,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -24,10 +26,8 @@ from opcompiler.lowering.tf.conventions import (
     along,
     axis_from,
     fixed_value,
-    from_front,
     known_value,
     op,
-    require_min_rank,
     sizes_from,
 )
 

@@ -7,6 +7,7 @@ from jax import lax
 
 from opcompiler.lowering.checks import (
     require_broadcast,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -14,7 +15,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import check
 from opcompiler.lowering.registry import Array, Index, Number
-from opcompiler.lowering.tf.conventions import op, require_min_rank
+from opcompiler.lowering.tf.conventions import op
 
 
 @op("BatchMatMulV2")

@@ -5,10 +5,16 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.checks import require, require_rank, require_same_dtype, require_shape
+from opcompiler.lowering.checks import (
+    require,
+    require_min_rank,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
 from opcompiler.lowering.maths import normalization, response
 from opcompiler.lowering.registry import Array, Float, Number
-from opcompiler.lowering.tf.conventions import Layout, along, op, require_min_rank
+from opcompiler.lowering.tf.conventions import Layout, along, op
 
 _STATISTICS = ["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2"]
 

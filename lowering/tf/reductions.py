@@ -12,23 +12,16 @@ from opcompiler.lowering.checks import (
     Size,
     at_least,
     checked_indices,
+    from_front,
     require,
+    require_min_rank,
     require_rank,
     require_shape,
 )
 from opcompiler.lowering.context import check, static_value, types_only
 from opcompiler.lowering.maths import gathering, segments
 from opcompiler.lowering.registry import Array, Flag, Float, Index, Number
-from opcompiler.lowering.tf.conventions import (
-    INT64,
-    along,
-    axis_from,
-    count_from,
-    fixed_value,
-    from_front,
-    op,
-    require_min_rank,
-)
+from opcompiler.lowering.tf.conventions import INT64, along, axis_from, count_from, fixed_value, op
 
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:

@@ -13,8 +13,12 @@ from opcompiler.lowering.checks import (
     Size,
     UndecidedError,
     at_least,
+    from_front,
+    integers,
     is_free,
     require,
+    require_alike,
+    require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -28,11 +32,8 @@ from opcompiler.lowering.tf.conventions import (
     Layout,
     axis_from,
     fixed_value,
-    from_front,
-    integers,
     op,
     pairs_from,
-    require_min_rank,
     sizes_from,
 )
 
@@ -110,9 +111,7 @@ def transpose(x: Array, perm: Index) -> Array:
 @op("Pack")
 def pack(values: Sequence[Array], *, axis: int = 0) -> Array:
     """Stacks tensors of one shape along a new axis."""
-    require_same_dtype(*values)
-    for index, x in enumerate(values):
-        require_shape(x, values[0].shape, f"input {index}")
+    require_alike(*values)
     return jnp.stack(values, from_front(axis, values[0].ndim + 1))
 
 

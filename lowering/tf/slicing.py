@@ -10,6 +10,8 @@ from opcompiler.ir.errors import OutOfRangeError
 from opcompiler.lowering.checks import (
     Size,
     at_least,
+    from_front,
+    integers,
     is_free,
     require,
     require_shape,
@@ -17,7 +19,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import check, types_only
 from opcompiler.lowering.registry import Array, Index
-from opcompiler.lowering.tf.conventions import axis_from, from_front, integers, known_value, op
+from opcompiler.lowering.tf.conventions import axis_from, known_value, op
 
 
 def _sized(x: Array, axis: int, size: Size) -> Array:

@@ -13,7 +13,7 @@ from opcompiler import unique_name
 from opcompiler.caffe2 import workspace
 from opcompiler.caffe2.core import BlobReference, Net, ScopedBlobReference
 from opcompiler.caffe2.schema import Scalar, Struct, data_type_for_dtype
-from opcompiler.ir.dtypes import DType, as_dtype, is_floating
+from opcompiler.ir.dtypes import as_dtype, is_floating, natural_dtype
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 from opcompiler.validation import check_type
 
@@ -105,8 +105,7 @@ def store_parameter(
         array = np.asarray(value)
     except ValueError:
         raise InvalidValueError(f"the value for {name} has rows of different lengths") from None
-    plain_floats = array.dtype == float and not hasattr(value, "dtype")
-    dtype: DType = as_dtype("float32" if plain_floats else array.dtype)
+    dtype = as_dtype(natural_dtype(value, array))
     code = data_type_for_dtype(dtype)
     # Nets share a workspace, so the name is new to all of them.
     blob = net.NextBlob(unique_name.generate(ScopedBlobReference(name), workspace.Blobs()))

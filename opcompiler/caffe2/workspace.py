@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from opcompiler.caffe2.core import BlobReference, Net
 from opcompiler.executor import Executor
+from opcompiler.ir.dtypes import natural_dtype
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, suggestion
 from opcompiler.ir.passes import sources
 from opcompiler.lowering.plan import RANDOM_STATE
@@ -71,8 +72,7 @@ def FeedBlob(name: str, arr: Any, device_option: object = None) -> bool:
         if name in scope:
             del scope[name]
         return True
-    if array.dtype == float and not hasattr(arr, "dtype"):
-        array = array.astype(np.float32)
+    array = array.astype(natural_dtype(arr, array), copy=False)
     try:
         scope[name] = array
     except Error as error:

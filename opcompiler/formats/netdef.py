@@ -63,7 +63,7 @@ def read(path: Path, weights: Path | None) -> Archive[Program]:
     with files.about(path):
         ops = deferred + ops
         inputs = [name for name in sources(ops) if name not in state]
-        _check_inputs(net, ops, inputs, state, weights)
+        _check_inputs(net, ops, state, weights)
         inputs += _stand_ins(ops, state, alone=not inputs)
         state = {name: value for name, value in state.items() if name not in inputs}
         inputs += [name for name in _unwritten(net.external_output, ops) if name not in state]
@@ -112,8 +112,8 @@ def _operator(desc: Any, path: Path, index: int) -> Operator:
 
 
 def _value(arg: Any) -> Any:
-    if arg.HasField("f"):  # The shortest decimal that is the same float32.
-        return float(str(np.float32(arg.f)))
+    if arg.HasField("f"):
+        return schema.shortest(arg.f)
     if arg.HasField("i") or arg.HasField("s"):
         return arg.i if arg.HasField("i") else arg.s
     if arg.floats or arg.ints:
@@ -185,9 +185,7 @@ def _unwritten(names: Sequence[str], ops: Sequence[Operator]) -> list[str]:
     return [name for name in names if name not in written]
 
 
-def _check_inputs(
-    net: Any, ops: Sequence[Operator], inputs: Sequence[str], state: State, weights: Path | None
-) -> None:
+def _check_inputs(net: Any, ops: Sequence[Operator], state: State, weights: Path | None) -> None:
     """Refuses a blob that comes from nowhere. A net that lists no inputs may read any."""
     declared = {*net.external_input}
     known = [*declared, *state, *(name for op in ops for name in op.output_arg_names)]

@@ -4,11 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from opcompiler.formats import pdiparams
 from opcompiler.formats.paddle_schema import ATTR_FIELDS, SCALAR_FIELDS, ProgramDesc
-from opcompiler.formats.schema import parse
+from opcompiler.formats.schema import parse, shortest
 from opcompiler.framework import Block, Program
 from opcompiler.ir import files
 from opcompiler.ir.archive import Archive
@@ -108,8 +106,8 @@ def _value(attr: Any) -> Attribute:
         raise InvalidValueError(f"the attribute {attr.name} is of the unknown kind {attr.kind}")
     value = getattr(attr, field)
     items = list(value) if field.endswith("s") else [value]
-    if field.startswith("float"):  # The shortest decimal that is the same float32.
-        items = [float(str(np.float32(item))) for item in items]
+    if field.startswith("float"):
+        items = list(map(shortest, items))
     elif field.startswith("scalar"):
         if any(item.kind not in SCALAR_FIELDS for item in items):
             raise InvalidValueError(f"the attribute {attr.name} is not a real number")

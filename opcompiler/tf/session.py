@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from opcompiler.executor import Executor
+from opcompiler.formats.graphdef.nodes import node_of
 from opcompiler.framework import Program
 from opcompiler.scope import Scope
 from opcompiler.tf.graph import Graph, Tensor, default_session, get_default_graph
@@ -41,7 +42,7 @@ class Session:
         wanted, structure = jax.tree.flatten(fetches)
         names = [self._tensor(x).name for x in wanted]
         values = self._executor.run(model.program, feed, names, scope=self.scope)
-        ops = (self.graph._nodes[name.partition(":")[0]].op for name in names)
+        ops = (self.graph._nodes[node_of(name)].op for name in names)
         results = [
             None if ":" not in getattr(x, "name", x) or op == "Assert" else value[()]
             for x, op, value in zip(wanted, ops, values, strict=True)

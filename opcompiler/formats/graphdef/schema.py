@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opcompiler.formats.schema import messages
+from opcompiler.formats.schema import messages, shortest
 from opcompiler.ir.dtypes import FREE, Shape
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Attribute
@@ -105,9 +105,7 @@ def get_attr(value: Any) -> Attribute | None:
     """None stands for a shape of unknown rank, or for no value."""
 
     def plain(kind: str, item: Any) -> Any:
-        if kind == "f":  # The shortest decimal that is the same float32.
-            return float(str(np.float32(item)))
-        convert: Any = {"s": text_of, "type": type_name, "shape": shape_of}.get(kind)
+        convert: Any = {"f": shortest, "s": text_of, "type": type_name, "shape": shape_of}.get(kind)
         return OPAQUE if kind in ("tensor", "func") else convert(item) if convert else item
 
     kind = value.WhichOneof("kind")
