@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import opcompiler as oc
 
@@ -37,3 +38,7 @@ def noise(*shape, seed=0, dtype="float32"):
 def assert_close(got, want, tolerance=1e-5):
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
     assert np.shape(got) == np.shape(want)
+
+
+def over(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])

@@ -7,14 +7,12 @@ To add a case, append a line with its id, feeds and ops, and record it. A case w
 the first output of its last op, and one with "grad": {"expect": {"x": null}} gets that gradient.
 """
 
-import argparse
-import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import paddle
-from case_format import array, compare, first_output, read_cases, tensor
+import replaying
+from case_format import array, first_output, tensor
 
 
 def build(case):
@@ -75,41 +73,12 @@ def record(case):
     return {"rtol": 1e-4, "atol": 1e-5, **case}
 
 
-def check(case):
-    again = record(case)
-    assert again.get("error") == case.get("error"), "one refuses and the other does not"
-    for old, new in ((case, again), (case.get("grad", {}), again.get("grad", {}))):
-        for name, value in old.get("expect", {}).items():
-            compare(name, array(new["expect"][name]), array(value), case)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--only", default="", help="the cases whose id contains this")
-    parser.add_argument("--record", action="store_true", help="rewrite them with Paddle's results")
-    args = parser.parse_args()
-    paddle.enable_static()
-    cases, checked, failed = read_cases(args.file), 0, 0
-    for index, case in enumerate(cases):
-        # Paddle cannot run its primitive ops, nor on a CPU those whose cases come from NumPy.
-        runnable = case.get("source", "paddle").startswith("paddle")
-        if args.only not in case["id"] or not runnable or case["ops"][0]["type"].endswith("_p"):
-            continue
-        checked += 1
-        if args.record:
-            cases[index] = record(case)
-            continue
-        try:
-            check(case)
-        except Exception as error:
-            failed += 1
-            print(f"FAIL {case['id']}: {' '.join(str(error).split())[:200]}")
-    if args.record:
-        args.file.write_text("".join(json.dumps(case) + "\n" for case in cases))
-    print(f"{checked - failed} of {checked} cases {'recorded' if args.record else 'agree'}")
-    return bool(failed or not checked)
+def runnable(case):
+    """Paddle cannot run its primitive ops, nor on a CPU those whose cases come from NumPy."""
+    from_paddle = case.get("source", "paddle").startswith("paddle")
+    return from_paddle and not case["ops"][0]["type"].endswith("_p")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    paddle.enable_static()
+    sys.exit(replaying.main(__doc__, record, runnable))

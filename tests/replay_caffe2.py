@@ -6,14 +6,12 @@ To add a case, append a line with its id, feeds and ops, and record it. A case w
 the outputs of its last op, and one with "grad": {"expect": {"x": null}} gets that gradient.
 """
 
-import argparse
-import json
 import sys
-from pathlib import Path
 
 import numpy as np
+import replaying
 from caffe2.python import core, workspace
-from case_format import array, compare, read_cases, tensor
+from case_format import array, tensor
 
 SOURCE = "caffe2 (torch 1.8.1)"
 
@@ -63,39 +61,9 @@ def record(case):
     return {"rtol": 1e-4, "atol": 1e-5, **case}
 
 
-def check(case):
-    again = record(case)
-    assert again.get("error") == case.get("error"), "one refuses and the other does not"
-    for old, new in ((case, again), (case.get("grad", {}), again.get("grad", {}))):
-        for name, value in old.get("expect", {}).items():
-            compare(name, array(new["expect"][name]), array(value), case)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--only", default="", help="the cases whose id contains this")
-    parser.add_argument("--record", action="store_true", help="rewrite them with Caffe2's results")
-    args = parser.parse_args()
-    cases, checked, failed = read_cases(args.file), 0, 0
-    for index, case in enumerate(cases):
-        runnable = all(core.IsOperator(op["type"]) for op in case["ops"])
-        if args.only not in case["id"] or not runnable:
-            continue
-        checked += 1
-        if args.record:
-            cases[index] = record(case)
-            continue
-        try:
-            check(case)
-        except Exception as error:
-            failed += 1
-            print(f"FAIL {case['id']}: {' '.join(str(error).split())[:200]}")
-    if args.record:
-        args.file.write_text("".join(json.dumps(case) + "\n" for case in cases))
-    print(f"{checked - failed} of {checked} cases {'recorded' if args.record else 'agree'}")
-    return bool(failed or not checked)
+def runnable(case):
+    return all(core.IsOperator(op["type"]) for op in case["ops"])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(replaying.main(__doc__, record, runnable))

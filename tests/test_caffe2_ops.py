@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from case_format import array, compare, read_cases
+from helpers import over
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
@@ -35,10 +36,6 @@ RANDOM_FILLS = {
     "XavierFill": ({}, 0, 1 / 100, UNIFORM),
     "MSRAFill": ({}, 0, 2 / 800, NORMAL),
 }
-
-
-def over(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
 
 
 def build(case):

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from case_format import array, compare, first_output, read_cases
+from helpers import over
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
@@ -19,10 +20,6 @@ ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.va
 WINDOWED = [case for case in VALID if "conv2d" in case["ops"][0]["type"]]
 WITH_A_KERNEL = {"correlation", "farthest_point_sampling", "histogram"}
 READS_A_SIZE_FROM_DATA = {"segment_pool"}
-
-
-def over(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
 
 
 def build(case, free=False):

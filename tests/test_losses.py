@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from case_format import array, compare, read_cases
-from helpers import assert_close, floats, noise, run, variable
+from helpers import assert_close, floats, noise, over, run, variable
 
 import opcompiler as oc
 from opcompiler import losses
@@ -24,10 +24,6 @@ def build(case, free=False):
     result = getattr(losses, call["fn"])(**tensors, **call["kwargs"])
     named = zip(["mean", "variance"], result, strict=True) if type(result) is tuple else ()
     return feed, known | (dict(named) or {"loss": result})
-
-
-def over(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
 
 
 @over([case for case in CASES if not case.get("error")])

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from case_format import array, compare, read_cases
+from helpers import over
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
@@ -23,10 +24,6 @@ TESTED_BY_DISTRIBUTION = {
     "RandomUniformInt",
     "TruncatedNormal",
 }
-
-
-def over(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case["id"])
 
 
 def load(case, folder):
