@@ -1,7 +1,7 @@
 """Replays conformance cases in real Paddle 2.6, to check them or to record what it gives.
 
     PYTHON_WITH_PADDLE tests/replay.py tests/cases/paddle.jsonl --only scatter
-    PYTHON_WITH_PADDLE tests/replay.py tests/cases/recorded.jsonl --record
+    PYTHON_WITH_PADDLE tests/replay.py tests/cases/recorded/layers.jsonl --record
 
 To add a case, append a line with its id, feeds and ops, and record it. A case without "expect" gets
 the first output of its last op, and one with "grad": {"expect": {"x": null}} gets that gradient.

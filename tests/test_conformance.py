@@ -13,7 +13,8 @@ from opcompiler.ir.dtypes import fits
 from opcompiler.lowering.registry import registered
 
 FOLDER = Path(__file__).parent / "cases"
-CASES = read_cases(FOLDER / "paddle.jsonl") + read_cases(FOLDER / "recorded.jsonl")
+FILES = [FOLDER / "paddle.jsonl", *sorted(FOLDER.glob("recorded/*.jsonl"))]
+CASES = [case for path in FILES for case in read_cases(path)]
 VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.values())

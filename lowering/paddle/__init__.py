@@ -1,39 +1,7 @@
 """Paddle's ops, a file for each family. Importing this package registers them."""
 
-from opcompiler.lowering.paddle import (
-    activations,
-    convolution,
-    creation,
-    detection,
-    elementwise,
-    indexing,
-    linalg,
-    losses,
-    normalization,
-    random,
-    ranking,
-    reductions,
-    shapes,
-    slicing,
-    training,
-    vision,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "convolution",
-    "creation",
-    "detection",
-    "elementwise",
-    "indexing",
-    "linalg",
-    "losses",
-    "normalization",
-    "random",
-    "ranking",
-    "reductions",
-    "shapes",
-    "slicing",
-    "training",
-    "vision",
-]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
