@@ -8,8 +8,9 @@ import numpy as np
 
 from opcompiler.executor import Executor
 from opcompiler.feeds import Feed
-from opcompiler.formats import netdef, pdmodel
+from opcompiler.formats import netdef
 from opcompiler.formats.graphdef import reader as graphdef
+from opcompiler.formats.paddle import pdmodel
 from opcompiler.framework import Names, Program, names_of
 from opcompiler.ir import archive, files
 from opcompiler.ir.archive import Archive

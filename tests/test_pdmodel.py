@@ -10,7 +10,7 @@ import pytest
 from helpers import assert_close
 
 import opcompiler as oc
-from opcompiler.formats.paddle_schema import ProgramDesc
+from opcompiler.formats.paddle.schema import ProgramDesc
 
 DATA = Path(__file__).parent / "data"
 CASE = dict(np.load(DATA / "small.npz"))

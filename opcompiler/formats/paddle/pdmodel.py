@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from opcompiler.formats import pdiparams
-from opcompiler.formats.paddle_schema import ATTR_FIELDS, SCALAR_FIELDS, ProgramDesc
+from opcompiler.formats.paddle import pdiparams
+from opcompiler.formats.paddle.schema import ATTR_FIELDS, SCALAR_FIELDS, ProgramDesc
 from opcompiler.formats.schema import parse, shortest
 from opcompiler.framework import Block, Program
 from opcompiler.ir import files

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from opcompiler.formats.paddle_schema import TensorDesc
+from opcompiler.formats.paddle.schema import TensorDesc
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import DType, Shape, as_dtype, fits, format_type
 from opcompiler.ir.errors import InvalidValueError
