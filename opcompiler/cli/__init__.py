@@ -1,0 +1,28 @@
+"""The `opcompiler` command."""
+
+import sys
+
+import typer
+
+from opcompiler.cli import models, ops
+from opcompiler.ir.errors import Error
+
+app = typer.Typer(
+    help="Run and inspect static programs, compiled by XLA.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(models.demo)
+app.command()(models.run)
+app.command()(models.show)
+app.command()(models.hlo)
+app.command()(models.strip)
+app.command()(ops.ops)
+
+
+def main() -> None:
+    try:
+        app()
+    except Error as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,193 @@
+"""The commands that run, print and cut a model."""
+
+import enum
+import io
+import zipfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from opcompiler import demo as demonstration
+from opcompiler.cli.options import (
+    Feeds,
+    Fetches,
+    Json,
+    ModelPath,
+    Shapes,
+    Weights,
+    read_feed,
+    with_zeros,
+)
+from opcompiler.cli.output import progress, report
+from opcompiler.compiler import compile
+from opcompiler.ir import files
+from opcompiler.ir.dtypes import FREE, format_type
+from opcompiler.ir.program import Operator, Variable
+from opcompiler.ir.text import declaration
+from opcompiler.model import load, save
+from opcompiler.stripping import strip_unused
+from opcompiler.tf import write_graph
+
+
+class Stage(enum.StrEnum):
+    stablehlo = "stablehlo"
+    hlo = "hlo"
+    optimized = "optimized"
+    triton = "triton"
+
+
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HLO.")] = Path("demo.hlo"),
+    json: Json = False,
+) -> None:
+    """Build a model with LayerHelper, train it on the diabetes table, and write its HLO."""
+    with progress("Training"):
+        result = demonstration.run()
+    files.write_atomically(output, result.hlo.encode())
+    facts = {
+        "steps": demonstration.STEPS,
+        "training_rows": result.training_rows,
+        "held_out_rows": demonstration.HELD_OUT,
+        "model_error": result.model_error,
+        "constant_error": result.constant_error,
+        "output": output,
+    }
+    text = (
+        f"Trained for {demonstration.STEPS} steps on {result.training_rows} rows of the diabetes "
+        "table (Efron, Hastie, Johnstone and Tibshirani, 2004).\n"
+        f"Root mean squared error on {demonstration.HELD_OUT} held-out rows:\n"
+        f"  model     {result.model_error:.1f}\n"
+        f"  constant  {result.constant_error:.1f}\n"
+        f"Wrote the training step's StableHLO to {output}"
+    )
+    report(json, facts, text)
+
+
+def run(
+    model: ModelPath,
+    weights: Weights = None,
+    feed: Feeds = None,
+    shape: Shapes = None,
+    fetch: Fetches = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz to write.")] = None,
+    json: Json = False,
+) -> None:
+    """Run a saved model, and print its results or write them to a file."""
+    with progress("Loading") as now:
+        loaded = load(model, weights)
+        names = fetch or loaded.fetch_names
+        now("Compiling and running")
+        results = dict(zip(names, loaded.run(read_feed(loaded, feed, shape), names), strict=True))
+    facts, lines = [], []
+    for name, value in results.items():
+        facts.append({"name": name, "dtype": value.dtype, "shape": value.shape})
+        lines.append(f"{name}: {format_type(value.dtype, value.shape)}")
+        if output is None:
+            facts[-1]["value"] = np.asarray(value)
+            lines.append(np.array2string(np.asarray(value), threshold=200))
+    if output is not None:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:  # np.savez reserves some names.
+            for name, value in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, value)
+        files.write_atomically(output, content.getvalue())
+    report(json, {"results": facts, "output": output}, "\n".join(lines))
+
+
+def show(model: ModelPath, weights: Weights = None, json: Json = False) -> None:
+    """Print a saved model's inputs, outputs and ops."""
+    with progress("Loading"):
+        loaded = load(model, weights)
+    block = loaded.program.global_block()
+    ends = {"inputs": loaded.feed_names, "outputs": loaded.fetch_names}
+    facts = {
+        **ends,
+        "variables": {name: _variable(variable) for name, variable in block.vars.items()},
+        "ops": [_operator(op) for op in block.ops],
+    }
+    headings = (
+        f"# {heading}: {', '.join(declaration(block.var(name)) for name in names)}\n"
+        for heading, names in ends.items()
+    )
+    report(json, facts, "".join(headings) + str(loaded.program))
+
+
+def _variable(variable: Variable) -> dict[str, Any]:
+    shape = variable.shape and [None if size == FREE else size for size in variable.shape]
+    return {"dtype": variable.dtype, "shape": shape, "persistable": variable.persistable}
+
+
+def _operator(op: Operator) -> dict[str, Any]:
+    fields = "type", "inputs", "outputs", "attrs", "scope", "origin"
+    bodies = {
+        name: {
+            "parameters": body.parameters,
+            "ops": [_operator(inner) for inner in body.ops],
+            "results": body.results,
+        }
+        for name, body in op.bodies.items()
+    }
+    return {field: getattr(op, field) for field in fields} | {"bodies": bodies}
+
+
+def hlo(
+    model: ModelPath,
+    weights: Weights = None,
+    feed: Feeds = None,
+    shape: Shapes = None,
+    fetch: Fetches = None,
+    stage: Annotated[Stage, typer.Option(help="How far to compile.")] = Stage.stablehlo,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write.")] = None,
+    json: Json = False,
+) -> None:
+    """Print a saved model's HLO, in which each instruction names its op."""
+    with progress("Loading") as now:
+        loaded = load(model, weights)
+        compiled = compile(loaded.program, fetch or loaded.fetch_names)
+        given = with_zeros(loaded, read_feed(loaded, feed, shape), compiled.feed_names)
+        now("Compiling")
+        text = compiled.hlo(given, stage.value)
+    if output is None:
+        report(json, {"stage": stage, "text": text}, text)
+    else:
+        files.write_atomically(output, text.encode())
+        report(json, {"stage": stage, "output": output}, "")
+
+
+def strip(
+    model: ModelPath,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A GraphDef (.pb, .pbtxt), or else our own file.")
+    ],
+    weights: Weights = None,
+    input: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[=DTYPE]", help="A variable to make an input.")
+    ] = None,
+    fetch: Fetches = None,
+    json: Json = False,
+) -> None:
+    """Cut a saved model at new inputs, and keep only what its outputs need."""
+    with progress("Loading") as now:
+        loaded = load(model, weights)
+        pairs = [text.partition("=")[::2] for text in input or ()]
+        dtypes = {name: dtype for name, dtype in pairs if dtype}
+        stripped = strip_unused(
+            loaded, [name for name, _ in pairs], fetch or loaded.fetch_names, dtypes
+        )
+        now("Writing")
+        if output.suffix in (".pb", ".pbtxt"):
+            write_graph(stripped, output.parent, output.name, as_text=output.suffix == ".pbtxt")
+        else:
+            save(stripped, output)
+    kept, before = (len(x.program.global_block().ops) for x in (stripped, loaded))
+    facts = {
+        "ops_kept": kept,
+        "ops_before": before,
+        "inputs": stripped.feed_names,
+        "output": output,
+    }
+    inputs = ", ".join(stripped.feed_names) or "none"
+    report(json, facts, f"Kept {kept} of {before} ops, with the inputs {inputs}")
