@@ -1,54 +1,24 @@
-"""Functions of one tensor."""
+"""Activation functions."""
+
+import inspect
+import math
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from opcompiler.lowering.checks import normalize_axis
+from opcompiler.lowering.checks import (
+    normalize_axis,
+    require,
+    require_min_rank,
+    require_rank,
+    require_same_dtype,
+    require_size,
+)
 from opcompiler.lowering.maths import kinks
 from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.registry import Array, Float, Number, register_op
-
-
-@register_op("abs", inputs=["X"], outputs=["Out"])
-def absolute(x: Number) -> Array:
-    """|X|. The gradient at 0 is 0."""
-    return kinks.absolute(x)
-
-
-@register_op("square", inputs=["X"], outputs=["Out"])
-def square(x: Number) -> Array:
-    """X * X."""
-    return x * x
-
-
-@register_op("sqrt", inputs=["X"], outputs=["Out"])
-def sqrt(x: Float) -> Array:
-    """The square root of X."""
-    return jnp.sqrt(x)
-
-
-@register_op("exp", inputs=["X"], outputs=["Out"])
-def exp(x: Float) -> Array:
-    """e to the power X."""
-    return jnp.exp(x)
-
-
-@register_op("log", inputs=["X"], outputs=["Out"])
-def log(x: Float) -> Array:
-    """The natural logarithm of X."""
-    return jnp.log(x)
-
-
-@register_op("cos", inputs=["X"], outputs=["Out"])
-def cos(x: Float) -> Array:
-    """The cosine of X."""
-    return jnp.cos(x)
-
-
-@register_op("acos", inputs=["X"], outputs=["Out"])
-def acos(x: Float) -> Array:
-    """The angle whose cosine is X."""
-    return jnp.arccos(x)
+from opcompiler.lowering.registry import Array, Float, amend, register_op
 
 
 @register_op("tanh", inputs=["X"], outputs=["Out"])
@@ -73,6 +43,145 @@ def log_sigmoid(x: Float) -> Array:
 def relu(x: Float) -> Array:
     """max(X, 0). The gradient at 0 is 0."""
     return jax.nn.relu(x)
+
+
+@register_op("relu6", inputs=["X"], outputs=["Out"])
+def relu6(x: Float, *, threshold: float = 6.0) -> Array:
+    """X within [0, threshold]. The gradient on a bound is 0."""
+    return brelu(x, t_max=threshold)
+
+
+@register_op("brelu", inputs=["X"], outputs=["Out"])
+def brelu(x: Float, *, t_min: float = 0.0, t_max: float = 24.0) -> Array:
+    """X within [t_min, t_max]. The gradient on a bound is 0."""
+    return kinks.clip(x, constant(t_min, x.dtype), constant(t_max, x.dtype))
+
+
+@register_op("thresholded_relu", inputs=["X"], outputs=["Out"])
+def thresholded_relu(x: Float, *, threshold: float = 1.0) -> Array:
+    """X where it is above `threshold`, and 0 elsewhere."""
+    return jnp.where(x <= constant(threshold, x.dtype), 0, x)
+
+
+@register_op("leaky_relu", inputs=["X"], outputs=["Out"])
+def leaky_relu(x: Float, *, alpha: float = 0.02) -> Array:
+    """X, times `alpha` where it is negative. The gradient at 0 is 1."""
+    return jnp.where(x < 0, x * constant(alpha, x.dtype), x)
+
+
+@register_op("prelu", inputs=["X", "Alpha"], outputs=["Out"])
+def prelu(
+    x: Float,
+    alpha: Float,
+    *,
+    mode: Literal["all", "channel", "element"] = "all",
+    data_format: Literal["NCHW", "NHWC"] = "NCHW",
+) -> Array:
+    """X, times Alpha where it is not positive.
+
+    Alpha is one number, or one for each channel, or one for each element of a row of X.
+    """
+    require_same_dtype(x, alpha)
+    require_min_rank(x, {"all": 0, "element": 1, "channel": 2}[mode], "X")
+    shape = () if mode == "all" else x.shape[1:]
+    if mode == "channel":
+        shape = x.shape[-1:] if data_format == "NHWC" else (x.shape[1],) + (1,) * (x.ndim - 2)
+    require_size(alpha.size, math.prod(shape), "the number of elements of Alpha")
+    return jnp.where(x > 0, x, x * alpha.reshape(shape))
+
+
+@register_op("elu", inputs=["X"], outputs=["Out"])
+def elu(x: Float, *, alpha: float = 1.0) -> Array:
+    """X where it is positive, and alpha * (exp(X) - 1) elsewhere."""
+    return jax.nn.elu(x, constant(alpha, x.dtype))
+
+
+@register_op("selu", inputs=["X"], outputs=["Out"])
+def selu(
+    x: Float, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772
+) -> Array:
+    """`elu`, times `scale`."""
+    return elu(x, alpha=alpha) * constant(scale, x.dtype)
+
+
+@register_op("celu", inputs=["X"], outputs=["Out"])
+def celu(x: Float, *, alpha: float = 1.0) -> Array:
+    """X where it is positive, and alpha * (exp(X / alpha) - 1) elsewhere."""
+    require(alpha, "alpha cannot be 0")
+    width = constant(alpha, x.dtype)
+    return jnp.where(x > 0, x, width * jnp.expm1(jnp.where(x > 0, 0, x) / width))
+
+
+@register_op("gelu", inputs=["X"], outputs=["Out"])
+def gelu(x: Float, *, approximate: bool = False) -> Array:
+    """X times the normal distribution function of X, or with `approximate` its tanh form."""
+    if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel in the left tail.
+        return x * jax.nn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return jax.nn.gelu(x, approximate=False)
+
+
+@register_op("softplus", inputs=["X"], outputs=["Out"])
+def softplus(x: Float, *, beta: float = 1.0, threshold: float = 20.0) -> Array:
+    """log(1 + exp(beta * X)) / beta, or just X where beta * X is above `threshold`."""
+    slope = constant(beta, x.dtype)
+    linear = slope * x > constant(threshold, x.dtype)
+    return jnp.where(linear, x, jax.nn.softplus(slope * x) / slope)
+
+
+@register_op("soft_relu", inputs=["X"], outputs=["Out"])
+def soft_relu(x: Float, *, threshold: float = 40.0) -> Array:
+    """log(1 + exp(X)), with X clipped to [-threshold, threshold] first."""
+    return jax.nn.softplus(brelu(x, t_min=-threshold, t_max=threshold))
+
+
+@register_op("mish", inputs=["X"], outputs=["Out"])
+def mish(x: Float, *, threshold: float = 20.0) -> Array:
+    """X * tanh(softplus(X))."""
+    return x * jnp.tanh(softplus(x, threshold=threshold))
+
+
+@register_op("softsign", inputs=["X"], outputs=["Out"])
+def softsign(x: Float) -> Array:
+    """X / (1 + |X|)."""
+    return jax.nn.soft_sign(x)
+
+
+@register_op("stanh", inputs=["X"], outputs=["Out"])
+def stanh(x: Float, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Array:
+    """scale_b * tanh(scale_a * X)."""
+    return constant(scale_b, x.dtype) * jnp.tanh(constant(scale_a, x.dtype) * x)
+
+
+@register_op("tanh_shrink", inputs=["X"], outputs=["Out"])
+def tanh_shrink(x: Float) -> Array:
+    """X - tanh(X)."""
+    return x - jnp.tanh(x)
+
+
+@register_op("hard_shrink", inputs=["X"], outputs=["Out"])
+def hard_shrink(x: Float, *, threshold: float = 0.5) -> Array:
+    """X where |X| is above `threshold`, and 0 elsewhere."""
+    return jnp.where(jnp.abs(x) <= constant(threshold, x.dtype), 0, x)
+
+
+_LAMBDA = inspect.Parameter("width", inspect.Parameter.KEYWORD_ONLY, default=0.5, annotation=float)
+
+
+@register_op("softshrink", inputs=["X"], outputs=["Out"])
+def softshrink(x: Float, **attributes: float) -> Array:
+    """X moved toward 0 by `lambda`, and 0 where it is no further than that."""
+    width = attributes.get("lambda", _LAMBDA.default)
+    kept = hard_shrink(x, threshold=width)
+    return kept - jnp.sign(kept) * constant(width, x.dtype)
+
+
+amend("softshrink", attrs={"lambda": _LAMBDA})  # No parameter can be named by a keyword of Python.
+
+
+@register_op("silu", inputs=["X"], outputs=["Out"])
+def silu(x: Float) -> Array:
+    """X * sigmoid(X)."""
+    return swish(x)
 
 
 @register_op("swish", inputs=["X"], outputs=["Out"])
@@ -101,3 +210,24 @@ def softmax(x: Float, *, axis: int = -1) -> Array:
     """exp(X), scaled to sum to 1 along `axis`."""
     axis = normalize_axis(axis, x.ndim)
     return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
+
+
+@register_op("log_softmax", inputs=["X"], outputs=["Out"])
+def log_softmax(x: Float, *, axis: int = -1) -> Array:
+    """log(softmax(X)). The value, but not the gradient, clips X at 64 below its maximum."""
+    axis, logits = normalize_axis(axis, x.ndim), jnp.atleast_1d(x)
+    shifted = logits - lax.stop_gradient(logits).max(axis, keepdims=True, initial=-jnp.inf)
+    clipped = kinks.with_gradient_of(shifted, jnp.maximum(shifted, -64))
+    return (clipped - jnp.log(jnp.exp(clipped).sum(axis, keepdims=True))).reshape(x.shape)
+
+
+@register_op("maxout", inputs=["X"], outputs=["Out"])
+def maxout(x: Float, *, groups: int, axis: Literal[1, 3, -1] = 1) -> Array:
+    """The largest of each `groups` neighbouring channels. Of ties, the first gets the gradient."""
+    require_rank(x, 4, "X")
+    require(groups > 1, f"groups is {groups}, expected at least 2")
+    x = jnp.moveaxis(x, axis, -1)
+    require_size(x.shape[-1] % groups, 0, f"the number of channels modulo {groups} groups")
+    grouped = x.reshape(*x.shape[:-1], x.shape[-1] // groups, groups)
+    first = lax.argmax(grouped, 4, jnp.int32)[..., None]
+    return jnp.moveaxis(jnp.take_along_axis(grouped, first, 4)[..., 0], -1, axis)

@@ -23,7 +23,7 @@ from opcompiler.lowering.registry import Array, Flag, Number, register_op
 Binary = Callable[[Array, Array], Array]
 
 
-def _aligned(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
+def aligned(x: Array, y: Array, axis: int = -1) -> tuple[Array, Array]:
     """Broadcasts two operands, with the axes of the smaller starting at `axis` of the larger."""
     require_same_dtype(x, y)
     rank, difference = max(x.ndim, y.ndim), abs(x.ndim - y.ndim)
@@ -50,7 +50,7 @@ def _binary(op_type: str, *, has_axis: bool = True) -> Callable[[Binary], Binary
 
     def register(function: Binary) -> Binary:
         def from_axis(x: Array, y: Array, *, axis: int = -1) -> Array:
-            return function(*_aligned(x, y, axis))
+            return function(*aligned(x, y, axis))
 
         def from_the_end(x: Array, y: Array) -> Array:
             return from_axis(x, y)

@@ -1,11 +1,13 @@
 """Matrix products."""
 
+import math
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
 from opcompiler.lowering.checks import (
+    from_front,
     require,
     require_broadcast,
     require_min_rank,
@@ -14,6 +16,7 @@ from opcompiler.lowering.checks import (
     require_shape,
     require_size,
 )
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, Number, register_op
 
 
@@ -27,6 +30,92 @@ def matmul(x: Number, y: Number, *, trans_x: bool = False, trans_y: bool = False
     require_size(y.shape[max(y.ndim - 2, 0)], x.shape[-1], "the inner size of Y")
     require_broadcast(x.shape[:-2], y.shape[:-2])
     return x @ y
+
+
+@register_op("matmul", inputs=["X", "Y"], outputs=["Out"])
+def scaled_matmul(
+    x: Number,
+    y: Number,
+    *,
+    transpose_X: bool = False,
+    transpose_Y: bool = False,
+    alpha: float = 1.0,
+    head_number: Literal[1] = 1,
+) -> Array:
+    """alpha * X @ Y. Unlike in `matmul_v2`, a vector is made a matrix before it is transposed."""
+    return matmul(x, y, trans_x=transpose_X, trans_y=transpose_Y) * constant(alpha, x.dtype)
+
+
+@register_op("mul", inputs=["X", "Y"], outputs=["Out"], ignores=["scale_x", "scale_y", "scale_out"])
+def mul(x: Number, y: Number, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Array:
+    """X @ Y, each flattened to a matrix whose rows span its first `*_num_col_dims` axes."""
+    require(min(x_num_col_dims, y_num_col_dims) > 0, "x_num_col_dims and y_num_col_dims start at 1")
+    require_min_rank(x, x_num_col_dims + 1, "X")
+    require_min_rank(y, y_num_col_dims + 1, "Y")
+    rows, columns = x.shape[:x_num_col_dims], y.shape[y_num_col_dims:]
+    x = x.reshape(*rows, math.prod(x.shape[x_num_col_dims:]))
+    y = y.reshape(math.prod(y.shape[:y_num_col_dims]), math.prod(columns))
+    return matmul(x, y).reshape(rows + columns)
+
+
+@register_op("fc", inputs=["Input", "W", "Bias"], outputs=["Out"])
+def fully_connected(
+    x: Float,
+    weight: Float,
+    bias: Float | None = None,
+    *,
+    in_num_col_dims: int = 1,
+    activation_type: Literal["", "relu"] = "",
+    padding_weights: bool = False,
+) -> Array:
+    """`mul`, plus Bias, then the activation. `padding_weights` drops 4 rows and columns of W."""
+    require_rank(weight, 2, "W")
+    out = mul(x, weight[:-4, :-4] if padding_weights else weight, x_num_col_dims=in_num_col_dims)
+    if bias is not None:
+        require_same_dtype(x, bias)
+        require_size(bias.size, out.shape[-1], "the number of elements of Bias")
+        out += bias.ravel()
+    return jax.nn.relu(out) if activation_type else out
+
+
+@register_op("addmm", inputs=["Input", "X", "Y"], outputs=["Out"])
+def addmm(start: Float, x: Float, y: Float, *, Alpha: float = 1.0, Beta: float = 1.0) -> Array:
+    """Beta * Input + Alpha * X @ Y, for matrices. Input broadcasts."""
+    require_same_dtype(start, x, y)
+    require_rank(x, 2, "X")
+    require_rank(y, 2, "Y")
+    require(start.ndim in (1, 2), f"Input has rank {start.ndim}, expected 1 or 2")
+    product = scaled_matmul(x, y, alpha=Alpha)
+    sizes = zip(start.shape, product.shape[-start.ndim :], strict=True)
+    require_shape(start, [1 if own == 1 else full for own, full in sizes], "Input")
+    return constant(Beta, x.dtype) * start + product
+
+
+@register_op("dot", inputs=["X", "Y"], outputs=["Out"])
+def dot(x: Number, y: Number) -> Array:
+    """The inner product of two vectors, or of two matrices row by row."""
+    require_same_dtype(x, y)
+    require(x.ndim in (1, 2), f"X has rank {x.ndim}, expected 1 or 2")
+    require_shape(y, x.shape, "Y")
+    return (x * y).sum(-1, dtype=x.dtype)
+
+
+@register_op("trace", inputs=["Input"], outputs=["Out"])
+def trace(
+    x: Number,
+    *,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dim1: int | None = None,
+    dim2: int | None = None,
+) -> Array:
+    """The sum of the diagonal `offset` above the main one. Paddle 1.8 names the axes `dim*`."""
+    require_min_rank(x, 2, "Input")
+    first = from_front(axis1 if dim1 is None else dim1, x.ndim)
+    second = from_front(axis2 if dim2 is None else dim2, x.ndim)
+    require(first != second, f"both axes are {first}, expected two different ones")
+    return jnp.trace(x, offset, first, second).astype(x.dtype)
 
 
 @register_op("bmm", inputs=["X", "Y"], outputs=["Out"])

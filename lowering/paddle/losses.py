@@ -1,9 +1,10 @@
-"""Losses, element by element."""
+"""Losses for regression, margins and pairs."""
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.checks import require_same_dtype, require_shape
+from opcompiler.lowering.checks import require_min_rank, require_same_dtype, require_shape
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, register_op
 
@@ -28,3 +29,53 @@ def huber_loss(x: Float, y: Float, *, delta: float) -> tuple[Array, Array]:
     residual, bound = y - x, constant(delta, x.dtype)
     size = jnp.abs(residual)
     return jnp.where(size <= bound, residual * residual / 2, bound * (size - bound / 2)), residual
+
+
+@register_op(
+    "smooth_l1_loss", inputs=["X", "Y", "InsideWeight", "OutsideWeight"], outputs=["Out", "Diff"]
+)
+def smooth_l1_loss(
+    x: Float,
+    y: Float,
+    inside: Float | None = None,
+    outside: Float | None = None,
+    *,
+    sigma: float = 1.0,
+) -> tuple[Array, Array]:
+    """Huber's loss of Diff = (X - Y) * InsideWeight, times OutsideWeight, summed into [N, 1].
+
+    It bends at 1 / sigma ** 2, to a slope of 1. The weights count only if both are given.
+    """
+    require_min_rank(x, 2, "X")
+    y = _like(x, y, "Y")
+    difference, weight = x - y, jnp.ones_like(x)
+    if inside is not None and outside is not None:
+        difference *= lax.stop_gradient(_like(x, inside, "InsideWeight"))
+        weight = lax.stop_gradient(_like(x, outside, "OutsideWeight"))
+    size, curvature = jnp.abs(difference), constant(sigma, x.dtype) ** 2
+    losses = jnp.where(size < 1 / curvature, curvature * size * size / 2, size - 0.5 / curvature)
+    return lax.collapse(losses * weight, 1).sum(1, keepdims=True), lax.stop_gradient(difference)
+
+
+@register_op("hinge_loss", inputs=["Logits", "Labels"], outputs=["Loss"])
+def hinge_loss(logits: Float, labels: Float) -> Array:
+    """max(0, 1 - Logits * (2 * Labels - 1)), for [N, 1] inputs and labels of 0 and 1."""
+    require_shape(logits, [None, 1], "Logits")
+    return jax.nn.relu(1 - logits * (2 * lax.stop_gradient(_like(logits, labels, "Labels")) - 1))
+
+
+@register_op("margin_rank_loss", inputs=["X1", "X2", "Label"], outputs=["Out", "Activated"])
+def margin_rank_loss(
+    first: Float, second: Float, labels: Float, *, margin: float = 0.0
+) -> tuple[Array, Array]:
+    """max(0, margin - Label * (X1 - X2)) for [N, 1] inputs, and 1 where that is positive."""
+    require_shape(first, [None, 1], "X1")
+    lead = (first - _like(first, second, "X2")) * lax.stop_gradient(_like(first, labels, "Label"))
+    loss = jax.nn.relu(constant(margin, first.dtype) - lead)
+    return loss, (loss > 0).astype(loss.dtype)
+
+
+def _like(x: Array, other: Array, name: str) -> Array:
+    require_same_dtype(x, other)
+    require_shape(other, x.shape, name)
+    return other

@@ -77,6 +77,38 @@ def adagrad(
     return parameter - rate * gradient / spread, moment
 
 
+@register_op(
+    "rmsprop",
+    inputs=[*_STEP, "Moment", "MeanSquare", "MeanGrad"],
+    outputs=["ParamOut", "MomentOut", "MeanSquareOut", "MeanGradOut"],
+    ignores=["multi_precision"],
+)
+def rmsprop(
+    parameter: Float,
+    gradient: Float,
+    rate: Float,
+    moment: Float,
+    square: Float,
+    mean: Float | None = None,
+    *,
+    epsilon: float = 1e-10,
+    decay: float = 0.9,
+    momentum: float = 0.0,
+    centered: bool = False,
+) -> tuple[Array, ...]:
+    """Momentum on Grad / sqrt(MeanSquare + epsilon). `centered` takes MeanGrad squared off that."""
+    require(mean is not None or not centered, "input MeanGrad is required with centered")
+    mean = jnp.zeros_like(parameter) if mean is None else mean
+    rate = _rate(rate, parameter, Grad=gradient, Moment=moment, MeanSquare=square, MeanGrad=mean)
+    kept, inertia, small = (constant(x, parameter.dtype) for x in (decay, momentum, epsilon))
+    variance = square = kept * square + (1 - kept) * gradient * gradient
+    if centered:
+        mean = kept * mean + (1 - kept) * gradient
+        variance = square - mean * mean
+    moment = inertia * moment + rate * gradient / jnp.sqrt(variance + small)
+    return parameter - moment, moment, square, mean
+
+
 @register_op("adam", **_ADAM)
 def adam(
     parameter: Float,

@@ -1,0 +1,177 @@
+"""Elementary functions and rounding, element by element."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.lowering.checks import scalar
+from opcompiler.lowering.maths import kinks
+from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.paddle import elementwise
+from opcompiler.lowering.registry import Array, Float, Number, register_op
+
+
+@register_op("abs", inputs=["X"], outputs=["Out"])
+def absolute(x: Number) -> Array:
+    """|X|. The gradient at 0 is 0."""
+    return kinks.absolute(x)
+
+
+@register_op("square", inputs=["X"], outputs=["Out"])
+def square(x: Number) -> Array:
+    """X * X."""
+    return x * x
+
+
+@register_op("sqrt", inputs=["X"], outputs=["Out"])
+def sqrt(x: Float) -> Array:
+    """The square root of X."""
+    return jnp.sqrt(x)
+
+
+@register_op("exp", inputs=["X"], outputs=["Out"])
+def exp(x: Float) -> Array:
+    """e to the power X."""
+    return jnp.exp(x)
+
+
+@register_op("log", inputs=["X"], outputs=["Out"])
+def log(x: Float) -> Array:
+    """The natural logarithm of X."""
+    return jnp.log(x)
+
+
+@register_op("cos", inputs=["X"], outputs=["Out"])
+def cos(x: Float) -> Array:
+    """The cosine of X."""
+    return jnp.cos(x)
+
+
+@register_op("acos", inputs=["X"], outputs=["Out"])
+def acos(x: Float) -> Array:
+    """The angle whose cosine is X."""
+    return jnp.arccos(x)
+
+
+@register_op("sin", inputs=["X"], outputs=["Out"])
+def sin(x: Float) -> Array:
+    """The sine of X."""
+    return jnp.sin(x)
+
+
+@register_op("asin", inputs=["X"], outputs=["Out"])
+def asin(x: Float) -> Array:
+    """The angle whose sine is X."""
+    return jnp.arcsin(x)
+
+
+@register_op("tan", inputs=["X"], outputs=["Out"])
+def tan(x: Float) -> Array:
+    """The tangent of X."""
+    return jnp.tan(x)
+
+
+@register_op("atan", inputs=["X"], outputs=["Out"])
+def atan(x: Float) -> Array:
+    """The angle whose tangent is X."""
+    return jnp.arctan(x)
+
+
+@register_op("sinh", inputs=["X"], outputs=["Out"])
+def sinh(x: Float) -> Array:
+    """The hyperbolic sine of X."""
+    return jnp.sinh(x)
+
+
+@register_op("cosh", inputs=["X"], outputs=["Out"])
+def cosh(x: Float) -> Array:
+    """The hyperbolic cosine of X."""
+    return jnp.cosh(x)
+
+
+@register_op("erf", inputs=["X"], outputs=["Out"])
+def erf(x: Float) -> Array:
+    """The error function of X."""
+    return lax.erf(x)
+
+
+@register_op("expm1", inputs=["X"], outputs=["Out"])
+def expm1(x: Float) -> Array:
+    """exp(X) - 1, accurate near 0."""
+    return jnp.expm1(x)
+
+
+@register_op("log1p", inputs=["X"], outputs=["Out"])
+def log1p(x: Float) -> Array:
+    """log(1 + X), accurate near 0."""
+    return jnp.log1p(x)
+
+
+@register_op("log2", inputs=["X"], outputs=["Out"])
+def log2(x: Float) -> Array:
+    """The logarithm of X to base 2."""
+    return jnp.log2(x)
+
+
+@register_op("log10", inputs=["X"], outputs=["Out"])
+def log10(x: Float) -> Array:
+    """The logarithm of X to base 10."""
+    return jnp.log10(x)
+
+
+@register_op("rsqrt", inputs=["X"], outputs=["Out"])
+def rsqrt(x: Float) -> Array:
+    """1 / sqrt(X)."""
+    return lax.rsqrt(x)
+
+
+@register_op("reciprocal", inputs=["X"], outputs=["Out"])
+def reciprocal(x: Float) -> Array:
+    """1 / X."""
+    return 1 / x
+
+
+@register_op("sign", inputs=["X"], outputs=["Out"])
+def sign(x: Number) -> Array:
+    """-1, 0 or 1, as X is negative, zero or positive."""
+    return jnp.sign(x)
+
+
+@register_op("floor", inputs=["X"], outputs=["Out"])
+def floor(x: Float) -> Array:
+    """X rounded down."""
+    return jnp.floor(x)
+
+
+@register_op("ceil", inputs=["X"], outputs=["Out"])
+def ceil(x: Float) -> Array:
+    """X rounded up."""
+    return jnp.ceil(x)
+
+
+@register_op("trunc", inputs=["X"], outputs=["Out"])
+def trunc(x: Number) -> Array:
+    """X rounded toward zero."""
+    return jnp.trunc(x)
+
+
+@register_op("round", inputs=["X"], outputs=["Out"])
+def round_half_away(x: Float) -> Array:
+    """The nearest whole number. Halves round away from zero."""
+    return lax.round(x, lax.RoundingMethod.AWAY_FROM_ZERO)
+
+
+@register_op("pow", inputs=["X", "FactorTensor"], outputs=["Out"])
+def power(x: Number, factor_tensor: Number | None = None, *, factor: float = 1.0) -> Array:
+    """X to the power `factor`, which is truncated first if X is an integer."""
+    exponent = constant(factor, x.dtype)
+    if factor_tensor is not None:
+        exponent = lax.stop_gradient(scalar(factor_tensor, "FactorTensor")).astype(x.dtype)
+    return elementwise.power(x, exponent)
+
+
+@register_op("logit", inputs=["X"], outputs=["Out"])
+def logit(x: Float, *, eps: float = 1e-6) -> Array:
+    """log(p / (1 - p)), where p is X within [eps, 1 - eps]. With `eps` 0, X is not clipped."""
+    low = constant(eps, x.dtype)
+    p = jnp.where(x < low, low, jnp.where(x > 1 - low, 1 - low, x)) if eps else x
+    return jnp.log(p / (1 - p))

@@ -1,0 +1,195 @@
+"""Cross entropies and their kin. Labels get no gradient."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from opcompiler.ir.errors import InvalidTypeError
+from opcompiler.lowering.checks import (
+    checked_indices,
+    from_front,
+    require_min_rank,
+    require_same_dtype,
+    require_shape,
+    require_size,
+)
+from opcompiler.lowering.context import check
+from opcompiler.lowering.maths import entropy, kinks
+from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.paddle.activations import log_softmax
+from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
+
+
+def _targets(labels: Array, x: Array, name: str = "Label") -> Array:
+    """Labels of the dtype and shape of `x`."""
+    require_same_dtype(x, labels)
+    require_shape(labels, x.shape, name)
+    return lax.stop_gradient(labels)
+
+
+def _classes(labels: Array, x: Array, axis: int, ignore_index: int) -> tuple[Array, Array]:
+    """Class numbers to pick along `axis` of `x`, with 0 for those ignored, and which ones count."""
+    if labels.dtype.kind not in "iu":
+        raise InvalidTypeError(f"input Label is {labels.dtype}, expected integers or soft_label")
+    shape = [1 if index == axis else size for index, size in enumerate(x.shape)]
+    require_shape(
+        labels, shape if labels.ndim == x.ndim else shape[:axis] + shape[axis + 1 :], "Label"
+    )
+    labels = labels.reshape(shape).astype(jnp.int64)
+    counts = labels != ignore_index
+    return checked_indices(jnp.where(counts, labels, 0), x.shape[axis], "Label"), counts
+
+
+def _finite_log(p: Array) -> Array:
+    """log(p), with -1e20 for minus infinity."""
+    lowest = max(-1e20, float(jnp.finfo(p.dtype).min))
+    return kinks.with_gradient_of(jnp.log(p), jnp.maximum(jnp.log(p), lowest))
+
+
+@register_op("cross_entropy", inputs=["X", "Label"], outputs=["Y"])
+def cross_entropy(
+    x: Float, labels: Number, *, soft_label: bool = False, ignore_index: int = -100
+) -> Array:
+    """-log of the probability that the last axis of X gives to Label. Infinity becomes 1e20.
+
+    Label holds class numbers, or with `soft_label` a distribution for each row.
+    """
+    require_min_rank(x, 1, "X")
+    if soft_label:
+        targets = _targets(labels, x)
+        return -(targets * _finite_log(jnp.where(targets == 0, 1, x))).sum(-1, keepdims=True)
+    return hard_cross_entropy(x, labels, ignore_index=ignore_index)[0]
+
+
+@register_op("cross_entropy2", inputs=["X", "Label"], outputs=["Y", "MatchX", "XShape"])
+def hard_cross_entropy(
+    x: Float, labels: Index, *, ignore_index: int = -100
+) -> tuple[Array, Array, Array]:
+    """`cross_entropy` for class numbers. MatchX is the probability of each label."""
+    require_min_rank(x, 1, "X")
+    classes, counts = _classes(labels, x, x.ndim - 1, ignore_index)
+    match = jnp.take_along_axis(x, classes, -1)
+    loss = -_finite_log(jnp.where(counts, match, 1))
+    match = lax.stop_gradient(jnp.where(counts, match, 0))
+    return (
+        loss.reshape(labels.shape),
+        match.reshape(labels.shape),
+        jnp.zeros((*x.shape, 0), x.dtype),
+    )
+
+
+@register_op(
+    "softmax_with_cross_entropy",
+    inputs=["Logits", "Label"],
+    outputs=["Loss", "Softmax"],
+    ignores=["numeric_stable_mode"],
+)
+def softmax_with_cross_entropy(
+    logits: Float,
+    labels: Number,
+    *,
+    soft_label: bool = False,
+    use_softmax: bool = True,
+    ignore_index: int = -100,
+    axis: int = -1,
+) -> tuple[Array, Array]:
+    """`cross_entropy` of the softmax along `axis`, or without `use_softmax` of Logits themselves.
+
+    Logits are clipped as in `log_softmax`. The gradient is Softmax - Label, even for a soft Label
+    that does not sum to 1, and none passes through the output Softmax.
+    """
+    axis = from_front(axis, logits.ndim)
+    if not use_softmax:
+        last = (jnp.moveaxis(x, axis, -1) for x in (logits, labels))
+        loss = cross_entropy(*last, soft_label=soft_label, ignore_index=ignore_index)
+        return jnp.moveaxis(loss, -1, axis), lax.stop_gradient(logits)
+    logs = log_softmax(logits, axis=axis)
+    if soft_label:
+        targets = _targets(labels, logits)
+        surrogate = jax.nn.logsumexp(logits, axis) - (targets * logits).sum(axis)
+        loss = jnp.expand_dims(kinks.with_gradient_of(surrogate, -(targets * logs).sum(axis)), axis)
+    else:
+        classes, counts = _classes(labels, logits, axis, ignore_index)
+        loss = jnp.where(counts, -jnp.take_along_axis(logs, classes, axis), 0)
+    return loss, lax.stop_gradient(jnp.exp(logs))
+
+
+@register_op("nll_loss", inputs=["X", "Label", "Weight"], outputs=["Out", "Total_weight"])
+def nll_loss(
+    x: Float,
+    labels: Index,
+    weight: Float | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["none", "mean", "sum"] = "mean",
+) -> tuple[Array, Array]:
+    """Minus the entry for Label along axis 1 of X, times its Weight. A mean is over the weights."""
+    require_min_rank(x, 2, "X")
+    classes, counts = _classes(labels, x, 1, ignore_index)
+    weights = counts.astype(x.dtype)
+    if weight is not None:
+        require_same_dtype(x, weight)
+        require_size(weight.size, x.shape[1], "the number of elements of Weight")
+        weights *= lax.stop_gradient(weight).ravel()[classes]
+    losses = jnp.where(counts, -jnp.take_along_axis(x, classes, 1), 0) * weights
+    if reduction == "none":
+        return losses.squeeze(1), jnp.zeros((), x.dtype)
+    total = weights.sum()
+    return losses.sum() / (jnp.where(total == 0, 1, total) if reduction == "mean" else 1), total
+
+
+@register_op(
+    "sigmoid_cross_entropy_with_logits", inputs=["X", "Label", "pos_weight"], outputs=["Out"]
+)
+def sigmoid_cross_entropy_with_logits(
+    x: Float,
+    labels: Float,
+    pos_weight: Float | None = None,
+    *,
+    normalize: bool = False,
+    ignore_index: int = -100,
+) -> Array:
+    """`bce_loss` of sigmoid(X), for any X. `normalize` divides by how many labels count."""
+    labels = _targets(labels, x)
+    counts = jnp.trunc(labels) != ignore_index
+    losses = jnp.where(counts, entropy.sigmoid_cross_entropy(x, labels), 0)
+    if pos_weight is not None:
+        losses *= _targets(pos_weight, x, "pos_weight")
+    return losses / jnp.maximum(counts.sum(), 1).astype(x.dtype) if normalize else losses
+
+
+@register_op("bce_loss", inputs=["X", "Label"], outputs=["Out"])
+def bce_loss(x: Float, labels: Float) -> Array:
+    """-Label * log(X) - (1 - Label) * log(1 - X), for X in [0, 1]. Each log is at least -100."""
+    labels = _targets(labels, x)
+    check((x >= 0) & (x <= 1), "X holds a value outside [0, 1]")
+    loss = (labels - 1) * jnp.maximum(jnp.log1p(-x), -100) - labels * jnp.maximum(jnp.log(x), -100)
+    return kinks.with_gradient_of(
+        x * lax.stop_gradient((x - labels) / jnp.maximum(x * (1 - x), 1e-12)), loss
+    )
+
+
+@register_op("kldiv_loss", inputs=["X", "Target"], outputs=["Loss"])
+def kldiv_loss(
+    x: Float, target: Float, *, reduction: Literal["none", "mean", "batchmean", "sum"] = "mean"
+) -> Array:
+    """Target * (log(Target) - X), and 0 where Target is not positive."""
+    target = _targets(target, x, "Target")
+    losses = jnp.where(target <= 0, 0, target * (jnp.log(target) - x))
+    if reduction == "batchmean" and x.ndim:
+        return losses.mean(0).sum()
+    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+
+@register_op("label_smooth", inputs=["X", "PriorDist"], outputs=["Out"])
+def label_smooth(x: Float, prior: Float | None = None, *, epsilon: float = 0.0) -> Array:
+    """(1 - epsilon) * X + epsilon * PriorDist, which by default is uniform over the last axis."""
+    require_min_rank(x, 1, "X")
+    if prior is None:
+        prior = 1 / jnp.full(x.shape[-1], x.shape[-1], x.dtype)
+    require_same_dtype(x, prior)
+    require_size(prior.size, x.shape[-1], "the number of elements of PriorDist")
+    share = constant(epsilon, x.dtype)
+    return (1 - share) * x + share * lax.stop_gradient(prior).ravel()
