@@ -1,15 +1,77 @@
-"""Reading by index. A negative or too large index makes the run raise."""
+"""Reading and writing by index, and finding indices. One out of range makes the run raise."""
+
+from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from opcompiler.lowering.checks import checked_indices
+from opcompiler.lowering.checks import Size, checked_indices, require, require_min_rank
+from opcompiler.lowering.context import static_value
+from opcompiler.lowering.maths.kinks import with_gradient_of
+
+
+def take(x: Array, positions: Array, axis: int = 0) -> Array:
+    """`gather` without the check, for positions that an op has worked out itself."""
+    axis %= x.ndim
+    if x.shape[axis] == 0:
+        return jnp.zeros((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]), x.dtype)
+    return jnp.take(x, positions, axis, mode="clip")
 
 
 def gather(x: Array, indices: Array, axis: int, name: str) -> Array:
     """`x` with `axis` replaced by the axes of `indices`, which errors call `name`."""
-    axis %= x.ndim
-    indices = checked_indices(indices, x.shape[axis], name)
-    if x.shape[axis] == 0:  # There is nothing to read, and any index has failed the check.
-        return jnp.zeros((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
-    return jnp.take(x, indices, axis, mode="clip")
+    return take(x, checked_indices(indices, x.shape[axis], name), axis)
+
+
+def coordinates(indices: Array, shape: Sequence[Size], name: str) -> tuple[Array, ...]:
+    """From the last axis of `indices`, an array of positions for each leading axis of `shape`."""
+    require_min_rank(indices, 1, name)
+    depth = indices.shape[-1]
+    require(depth <= len(shape), f"{name} has {depth} coordinates, for a rank of {len(shape)}")
+    return tuple(
+        checked_indices(indices[..., i], shape[i], f"{name}[..., {i}]") for i in range(depth)
+    )
+
+
+def gather_nd(x: Array, indices: Array, name: str) -> Array:
+    """The slices of `x` at the coordinates along the last axis of `indices`."""
+    places = coordinates(indices, x.shape, name)
+    shape = indices.shape[:-1] + x.shape[len(places) :]
+    if x.size == 0:
+        return jnp.zeros(shape, x.dtype)
+    return jnp.broadcast_to(x.at[places].get(mode="clip"), shape)
+
+
+def overwrite(x: Array, places: tuple[Array, ...], updates: Array) -> Array:
+    """`x` with `updates` at `places`. The last duplicate wins, yet each receives the gradient."""
+    summed = x.at[places].set(0).at[places].add(updates)
+    if x.size == 0 or updates.size == 0:
+        return summed
+    # XLA does not say which duplicate wins, so give them all the last one's value.
+    turns = jnp.broadcast_arrays(*places)[0]
+    turns = jnp.arange(turns.size, dtype=jnp.int32).reshape(turns.shape)
+    last = jnp.zeros(x.shape[: len(places)], jnp.int32).at[places].max(turns)
+    x, updates = lax.stop_gradient((x, updates.reshape(turns.size, *x.shape[len(places) :])))
+    return with_gradient_of(summed, x.at[places].set(updates[last[places]]))
+
+
+def true_positions(flags: Array) -> Array:
+    """Where a vector of flags is set. How many are decides a size."""
+    count = static_value(flags.sum(dtype=jnp.int32)).item()
+    if count == 0:
+        return jnp.zeros(0, jnp.int64)
+    places = jnp.where(flags, jnp.cumsum(flags, dtype=jnp.int32) - 1, count)
+    positions = jnp.arange(flags.size, dtype=jnp.int64)
+    return jnp.zeros(count, jnp.int64).at[places].set(positions, mode="drop")
+
+
+def true_coordinates(flags: Array) -> Array:
+    """The int64 coordinates of the flags that are set, a row for each."""
+    positions = true_positions(flags.ravel())
+    if flags.ndim == 0 or positions.size == 0:
+        return jnp.zeros((positions.size, flags.ndim), jnp.int64)
+    columns = []
+    for size in reversed(flags.shape[1:]):
+        columns.append(lax.rem(positions, jnp.asarray(size, jnp.int64)))
+        positions = lax.div(positions, jnp.asarray(size, jnp.int64))
+    return jnp.stack([positions, *reversed(columns)], axis=1)

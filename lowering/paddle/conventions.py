@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.lowering.checks import Size, at_least, is_free, require, require_size
@@ -16,6 +17,7 @@ Layout: TypeAlias = Literal["NCHW", "NHWC", "AnyLayout"]
 PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 
 FLOAT32: DType = np.dtype("float32")
+INT64: DType = np.dtype("int64")
 
 
 def integers(
@@ -35,11 +37,28 @@ def integers(
     return values
 
 
+def integer(attribute: int, tensor: Array | None, name: str) -> Size:
+    """A number that may come as an attribute, or as the tensor `name` of one element."""
+    if tensor is None:
+        return attribute
+    require_size(tensor.size, 1, f"the number of elements of {name}")
+    return static_value(tensor).item()
+
+
 def new_shape(attribute: Ints, tensor: Array | None, tensors: Sequence[Array]) -> list[Size]:
     """The shape of a tensor that an op makes from nothing."""
     shape = integers(attribute, tensor, tensors)
     require(all(at_least(size, 0) for size in shape), f"the shape {shape} has a negative size")
     return shape
+
+
+def broadcast_into(x: Array, shape: Sequence[Size], name: str) -> Array:
+    """`x` broadcast to `shape`. As in an assignment, it may have more leading axes of size 1."""
+    for axis in range(-x.ndim, 0):
+        if x.shape[axis] != 1:
+            expected = shape[axis] if -axis <= len(shape) else 1
+            require_size(x.shape[axis], expected, f"axis {axis} of {name}")
+    return jnp.broadcast_to(lax.squeeze(x, range(x.ndim - len(shape))), shape)
 
 
 def pair(values: Ints, name: str) -> Ints:

@@ -1,4 +1,4 @@
-"""Tensors made from attributes."""
+"""Tensors made from attributes, sizes and bounds."""
 
 import math
 from collections.abc import Sequence
@@ -8,10 +8,20 @@ import numpy as np
 from jax import lax
 
 from opcompiler.ir.dtypes import DType, is_floating
-from opcompiler.lowering.checks import require_size, scalar
-from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, new_shape
-from opcompiler.lowering.registry import Array, Index, register_op
+from opcompiler.lowering.checks import (
+    at_least,
+    checked_indices,
+    from_front,
+    require,
+    require_min_rank,
+    require_same_dtype,
+    require_size,
+    scalar,
+)
+from opcompiler.lowering.context import static_value, types_only
+from opcompiler.lowering.maths.arithmetic import constant, divide
+from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, integer, new_shape
+from opcompiler.lowering.registry import Array, Index, Number, register_op
 
 
 @register_op(
@@ -50,6 +60,41 @@ def fill_any_like(x: Array, *, value: float = 0.0, dtype: DType | None = None) -
     return jnp.full(x.shape, constant(value, x.dtype if dtype is None else dtype))
 
 
+@register_op("fill_zeros_like", inputs=["X"], outputs=["Out"])
+def fill_zeros_like(x: Array) -> Array:
+    """Zeros of the shape and dtype of X."""
+    return fill_any_like(x)
+
+
+@register_op("fill_constant_batch_size_like", inputs=["Input"], outputs=["Out"])
+def fill_constant_batch_size_like(
+    x: Array,
+    *,
+    shape: Ints,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    dtype: DType = FLOAT32,
+    value: float = 0.0,
+    str_value: str = "",
+) -> Array:
+    """`fill_constant`, with the size at `output_dim_idx` taken from an axis of the input."""
+    sizes = list(shape)
+    sizes[from_front(output_dim_idx, len(sizes))] = x.shape[from_front(input_dim_idx, x.ndim)]
+    return fill_constant(shape=sizes, dtype=dtype, value=value, str_value=str_value)
+
+
+@register_op("empty", inputs=["ShapeTensor", "ShapeTensorList"], outputs=["Out"])
+def empty(
+    shape_tensor: Index | None = None,
+    shape_tensors: Sequence[Index] = (),
+    *,
+    shape: Ints = (),
+    dtype: DType = FLOAT32,
+) -> Array:
+    """A tensor whose values Paddle leaves open. Here they are zeros."""
+    return jnp.zeros(new_shape(shape, shape_tensor, shape_tensors), dtype)
+
+
 @register_op("assign_value", outputs=["Out"])
 def assign_value(
     *,
@@ -65,3 +110,92 @@ def assign_value(
     values = fp32_values or fp64_values or int32_values or int64_values or bool_values
     require_size(len(values), math.prod(shape), "the number of values")
     return jnp.asarray(np.array(values).astype(dtype).reshape(shape))
+
+
+@register_op("eye", outputs=["Out"])
+def eye(*, num_rows: int, num_columns: int = -1, dtype: DType = FLOAT32) -> Array:
+    """A matrix with ones on its diagonal. It is square if `num_columns` is -1."""
+    rows, columns = new_shape([num_rows, num_rows if num_columns == -1 else num_columns], None, ())
+    return jnp.eye(rows, columns, dtype=dtype)
+
+
+@register_op("range", inputs=["Start", "End", "Step"], outputs=["Out"])
+def arange(start: Number, end: Number, step: Number) -> Array:
+    """From Start up to but without End, in steps of Step."""
+    require_same_dtype(start, end, step)
+    bounds = {"Start": start, "End": end, "Step": step}
+    first, last, stride = (integer(0, x, name) for name, x in bounds.items())
+    if types_only():
+        return jnp.zeros(last, start.dtype)
+    require(stride != 0, "Step is 0")
+    leads_there = at_least(last, first) if at_least(stride, 0) else at_least(first, last)
+    require(leads_there, f"steps of {stride} do not lead from {first} to {last}")
+    if is_floating(start.dtype):
+        rounded = start.dtype.type  # The count hangs on the rounding of the quotient.
+        quotient = (rounded(last) - rounded(first)) / rounded(stride)
+        require(math.isfinite(quotient), f"the range from {first} to {last} has no end")
+        count = math.ceil(quotient)
+    else:
+        count = -((first - last) // stride)
+    steps = jnp.arange(count, dtype=start.dtype)
+    return lax.stop_gradient(start.reshape(()) + steps * step.reshape(()))
+
+
+@register_op("linspace", inputs=["Start", "Stop", "Num"], outputs=["Out"])
+def linspace(start: Number, stop: Number, num: Index, *, dtype: DType | None = None) -> Array:
+    """Num evenly spaced values from Start to Stop. Integers are truncated."""
+    dtype, count = start.dtype if dtype is None else dtype, integer(0, num, "Num")
+    require(at_least(count, 1), f"Num is {count}, expected at least 1")
+    first, last = scalar(start, "Start").astype(dtype), scalar(stop, "Stop").astype(dtype)
+    if count == 1:
+        return lax.stop_gradient(first[None])
+    step = divide((last - first).astype(jnp.float64), jnp.asarray(count - 1, jnp.float64))
+    i = jnp.arange(count)  # Each half counts from its own end, so that both ends are exact.
+    values = jnp.where(i < count // 2, first + step * i, last - step * (count - 1 - i))
+    return lax.stop_gradient(values.astype(dtype))
+
+
+@register_op("one_hot_v2", inputs=["X", "depth_tensor"], outputs=["Out"])
+def one_hot_v2(
+    x: Index,
+    depth_tensor: Index | None = None,
+    *,
+    depth: int = -1,
+    dtype: DType = FLOAT32,
+    allow_out_of_range: bool = False,
+) -> Array:
+    """A new last axis of size `depth`, with a 1 at each index. One out of range may give zeros."""
+    size = integer(depth, depth_tensor, "depth_tensor")
+    require(at_least(size, 1), f"depth is {size}, expected at least 1")
+    ids = x if allow_out_of_range else checked_indices(x, size, "X")
+    return (ids[..., None] == jnp.arange(size, dtype=ids.dtype)).astype(dtype)
+
+
+@register_op("one_hot", inputs=["X", "depth_tensor"], outputs=["Out"])
+def one_hot(
+    x: Index,
+    depth_tensor: Index | None = None,
+    *,
+    depth: int = -1,
+    dtype: DType = FLOAT32,
+    allow_out_of_range: bool = False,
+) -> Array:
+    """`one_hot_v2` for indices that end in an axis of size 1, which the new axis replaces."""
+    require_min_rank(x, 2, "X")
+    require_size(x.shape[-1], 1, "the last axis of X")
+    return one_hot_v2(
+        x[..., 0], depth_tensor, depth=depth, dtype=dtype, allow_out_of_range=allow_out_of_range
+    )
+
+
+@register_op("sequence_mask", inputs=["X", "MaxLenTensor"], outputs=["Y"])
+def sequence_mask(
+    lengths: Number, maxlen_tensor: Index | None = None, *, maxlen: int = -1, out_dtype: DType
+) -> Array:
+    """A new last axis of size `maxlen`, set up to each length. -1 stands for the longest."""
+    size = integer(maxlen, maxlen_tensor, "MaxLenTensor")
+    if maxlen_tensor is None and maxlen < 0:
+        size = static_value(lengths.max(initial=0).astype(jnp.int64)).item()
+    else:
+        require(at_least(size, 1), f"maxlen is {size}, expected at least 1")
+    return (jnp.arange(size) < lengths[..., None]).astype(out_dtype)

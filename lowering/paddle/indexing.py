@@ -1,17 +1,26 @@
-"""Reading and writing rows by index. A negative or too large index makes the run raise."""
+"""Embeddings, and writing by index. An index out of range makes the run raise."""
+
+from collections.abc import Sequence
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.checks import (
+    at_least,
     checked_indices,
+    from_front,
     require,
+    require_broadcast,
     require_rank,
     require_same_dtype,
     require_shape,
     require_size,
 )
+from opcompiler.lowering.maths import arithmetic, gathering
 from opcompiler.lowering.maths.kinks import with_gradient_of
+from opcompiler.lowering.paddle.conventions import broadcast_into
+from opcompiler.lowering.paddle.gathering import as_vector, places_along
 from opcompiler.lowering.registry import Array, Index, Number, register_op
 
 _PARAMETER_SERVER = [
@@ -55,17 +64,12 @@ def scatter(x: Number, ids: Index, updates: Number, *, overwrite: bool = True) -
     require(x.ndim > 0, "X has rank 0, expected rows")
     if ids.ndim == 0 and updates.ndim < x.ndim:
         updates = updates[None]
-    require_shape(ids, [None, 1][: ids.ndim], "Ids")
-    ids = ids.ravel()
+    ids = as_vector(ids, "Ids").ravel()
     require_shape(updates, [ids.size, *x.shape[1:]], "Updates")
     ids = checked_indices(ids, x.shape[0], "Ids")
-    summed = x.at[ids].set(0).at[ids].add(updates)
-    if not overwrite or ids.size == 0:
-        return summed
-    # XLA does not say which duplicate wins, so give them all the last one's value.
-    last = jnp.zeros(x.shape[0], jnp.int32).at[ids].max(jnp.arange(ids.size, dtype=jnp.int32))
-    x, updates = lax.stop_gradient((x, updates))
-    return with_gradient_of(summed, x.at[ids].set(updates[last[ids]]))
+    if overwrite:
+        return gathering.overwrite(x, (ids,), updates)
+    return x.at[ids].set(0).at[ids].add(updates)
 
 
 @register_op("scatter_nd_add", inputs=["X", "Index", "Updates"], outputs=["Out"])
@@ -79,7 +83,88 @@ def scatter_nd_add(x: Number, index: Index, updates: Number) -> Array:
     require_shape(updates, index.shape[:-1] + x.shape[depth:], "Updates")
     if depth == 0:
         return x + updates.sum(range(index.ndim - 1), dtype=x.dtype)
-    coordinates = [
-        checked_indices(index[..., i], x.shape[i], f"Index[..., {i}]") for i in range(depth)
-    ]
-    return x.at[tuple(coordinates)].add(updates)
+    return x.at[gathering.coordinates(index, x.shape, "Index")].add(updates)
+
+
+@register_op("put_along_axis", inputs=["Input", "Index", "Value"], outputs=["Result"])
+def put_along_axis(
+    x: Number,
+    index: Index,
+    value: Number,
+    *,
+    Axis: int,
+    Reduce: Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"] = "assign",
+    Include_self: bool = True,
+) -> Array:
+    """The input with Value combined into the places that `take_along_axis` would read."""
+    require_same_dtype(x, value)
+    places = places_along(x, index, Axis)
+    require_rank(value, x.ndim, "Value")
+    covers = all(map(at_least, value.shape, index.shape))
+    require(covers, f"Value has shape {value.shape}, smaller than that of Index, {index.shape}")
+    value = value[tuple(map(slice, index.shape))]
+    if Reduce == "assign":
+        return gathering.overwrite(x, places, value)
+    if Reduce in ("amax", "amin"):
+        start = x if Include_self else x.at[places].set(lax.stop_gradient(value))
+        return start.at[places].max(value) if Reduce == "amax" else start.at[places].min(value)
+    if Reduce in ("mul", "multiply"):
+        return _multiplied(x if Include_self else x.at[places].set(1), places, value)
+    total = (x if Include_self else x.at[places].set(0)).at[places].add(value)
+    if Reduce == "add":
+        return total
+    counts = jnp.full_like(x, Include_self).at[places].add(1)
+    return arithmetic.divide(total, jnp.maximum(counts, 1))
+
+
+def _multiplied(x: Array, places: tuple[Array, ...], factors: Array) -> Array:
+    """JAX cannot differentiate a product with duplicates, so its gradient goes by logarithms."""
+    product = jnp.ones_like(x).at[places].multiply(lax.stop_gradient(factors))
+    is_zero = factors == 0
+    others = jnp.where(is_zero, 1, factors)
+    zeros = jnp.zeros_like(x).at[places].add(is_zero.astype(x.dtype))
+    rest = jnp.ones_like(x).at[places].multiply(lax.stop_gradient(others))
+    logs = jnp.zeros(x.shape).at[places].add(jnp.log(jnp.abs(others)))
+    lone_zero = jnp.zeros_like(x).at[places].add(jnp.where(is_zero, factors, 0))
+    smooth = rest * jnp.exp(logs - lax.stop_gradient(logs)).astype(x.dtype)
+    return x * with_gradient_of(smooth * jnp.where(zeros == 1, lone_zero, zeros == 0), product)
+
+
+@register_op("index_add", inputs=["X", "Index", "AddValue"], outputs=["Out"])
+def index_add(x: Number, index: Index, value: Number, *, axis: int = 0) -> Array:
+    """X with the slices of AddValue added at a vector of indices along `axis`."""
+    require_same_dtype(x, value)
+    require_rank(index, 1, "Index")
+    along = from_front(axis, x.ndim)
+    require_shape(value, [*x.shape[:along], index.size, *x.shape[along + 1 :]], "AddValue")
+    return x.at[*[slice(None)] * along, checked_indices(index, x.shape[along], "Index")].add(value)
+
+
+@register_op("index_put", inputs=["x", "indices", "value"], outputs=["out"])
+def index_put(
+    x: Array, indices: Sequence[Array], value: Array, *, accumulate: bool = False
+) -> Array:
+    """NumPy's `x[indices] = value`, for masks and for indices, which may count from the end."""
+    require_same_dtype(x, value)
+    columns: list[Array] = []
+    for index in indices:
+        if index.dtype != bool:
+            require(index.dtype.kind == "i", f"indices holds {index.dtype}, expected bool or int")
+            columns.append(index)
+            continue
+        require_shape(index, x.shape[len(columns) :][: index.ndim], "a mask")
+        if len(indices) == 1 and value.size == 1:  # No size hangs on the mask's values.
+            mask, fill = jnp.expand_dims(index, range(index.ndim, x.ndim)), value.reshape(())
+            return jnp.where(mask, x + fill if accumulate else fill, x)
+        columns.extend(gathering.true_coordinates(index).T)
+    require(len(columns) <= x.ndim, f"indices has {len(columns)} axes, for a rank of {x.ndim}")
+    places, shape = [], ()
+    for axis, (column, size) in enumerate(zip(columns, x.shape, strict=False)):
+        require_broadcast(shape, column.shape)
+        shape = jnp.broadcast_shapes(shape, column.shape)
+        wrapped = jnp.where((-size <= column) & (column < 0), column + size, column)
+        places.append(checked_indices(wrapped, size, f"indices[{axis}]"))
+    updates = broadcast_into(value, (*shape, *x.shape[len(places) :]), "the value")
+    if accumulate:
+        return x.at[tuple(places)].add(updates)
+    return gathering.overwrite(x, tuple(places), updates)

@@ -1,23 +1,27 @@
 """Ops that rearrange elements. `XShape` is an empty tensor that records the input's shape."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 
 from opcompiler.lowering.checks import (
     Size,
     at_least,
+    from_front,
     is_free,
     normalize_axis,
     require,
-    require_same_dtype,
-    require_shape,
+    require_min_rank,
+    require_rank,
     require_size,
 )
 from opcompiler.lowering.context import types_only
+from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.paddle.conventions import Ints, integers
-from opcompiler.lowering.registry import Array, Index, register_op
+from opcompiler.lowering.registry import Array, Index, register_op, registered
 
 
 def _with_xshape(result: Array, x: Array) -> tuple[Array, Array]:
@@ -103,13 +107,86 @@ def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> tuple[Array
     return _with_xshape(x.reshape(*x.shape[:start], merged, *x.shape[stop:]), x)
 
 
-@register_op("concat", inputs=["X", "AxisTensor"], outputs=["Out"])
-def concat(xs: Sequence[Array], axis_tensor: Index | None = None, *, axis: int = 0) -> Array:
-    """The tensors joined along `axis`."""
-    require_same_dtype(*xs)
-    require(xs[0].ndim > 0, "scalars cannot be joined")
-    along = normalize_axis(integers([axis], axis_tensor)[0], xs[0].ndim)
-    expected = [None if other == along else size for other, size in enumerate(xs[0].shape)]
-    for index, x in enumerate(xs):
-        require_shape(x, expected, f"X[{index}]")
-    return jnp.concatenate(xs, along)
+@register_op("flatten2", inputs=["X"], outputs=["Out", "XShape"])
+def flatten_to_matrix(x: Array, *, axis: int = 1) -> tuple[Array, Array]:
+    """X as a matrix, whose rows are the axes before `axis`."""
+    require(0 <= axis <= x.ndim, f"axis is {axis}, expected 0 to {x.ndim}")
+    return _with_xshape(x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), x)
+
+
+def _register_without_xshape(name: str) -> None:
+    newer = registered()[f"{name}2"]
+
+    @functools.wraps(newer.function)
+    def older(*inputs: Any, **attrs: Any) -> Any:
+        return newer.function(*inputs, **attrs)[0]
+
+    older.__doc__ = f"`{newer.type}` without XShape."
+    slots = [spec.slot for spec in newer.inputs]
+    register_op(name, inputs=slots, outputs=["Out"], ignores=newer.ignores)(older)
+
+
+for _name in ("reshape", "transpose", "squeeze", "unsqueeze", "flatten"):
+    _register_without_xshape(_name)
+
+
+@register_op("flip", inputs=["X"], outputs=["Out"])
+def flip(x: Array, *, axis: Ints = (), dims: Ints = ()) -> Array:
+    """X reversed along each of `axis`, which Paddle 1.8 calls `dims`."""
+    axes = {normalize_axis(a, x.ndim) for a in axis or dims}
+    return jnp.flip(x, sorted(axes)) if x.ndim else x
+
+
+@register_op("reverse", inputs=["X"], outputs=["Out"])
+def reverse(x: Array, *, axis: Ints) -> Array:
+    """X reversed along each of `axis`."""
+    require(axis, "axis is empty")
+    return flip(x, axis=axis)
+
+
+@register_op("roll", inputs=["X", "ShiftsTensor"], outputs=["Out"])
+def roll(
+    x: Array,
+    shifts_tensor: Index | None = None,
+    *,
+    shifts: Ints = (),
+    axis: Ints = (),
+    dims: Ints = (),
+) -> Array:
+    """X rotated along each of `axis`, which Paddle 1.8 calls `dims`, or else as one long row."""
+    axes = [from_front(a, x.ndim) for a in axis or dims]
+    count = len(shifts) if shifts_tensor is None else shifts_tensor.size
+    require_size(count, len(axes) or 1, "the number of shifts")
+    if x.size == 0:
+        return x
+    return jnp.roll(x, shifts if shifts_tensor is None else shifts_tensor.ravel(), axes or None)
+
+
+@register_op("tril_triu", inputs=["X"], outputs=["Out"])
+def triangle(x: Array, *, diagonal: int = 0, lower: bool = False) -> Array:
+    """Each matrix with zeros below its `diagonal`, or if `lower`, above it."""
+    require_min_rank(x, 2, "X")
+    return jnp.tril(x, diagonal) if lower else jnp.triu(x, diagonal)
+
+
+@register_op("diag_v2", inputs=["X"], outputs=["Out"])
+def diag_v2(x: Array, *, offset: int = 0, padding_value: float = 0.0) -> Array:
+    """A diagonal of a matrix, or from a vector, the matrix that has it as a diagonal."""
+    require(x.ndim <= 2, f"X has rank {x.ndim}, expected at most 2")
+    if x.ndim == 2:
+        return jnp.diagonal(x, offset)
+    on_diagonal = jnp.eye(x.size + abs(offset), k=offset, dtype=bool)
+    return jnp.where(on_diagonal, jnp.diag(x.ravel(), offset), constant(padding_value, x.dtype))
+
+
+@register_op("diag", inputs=["Diagonal"], outputs=["Out"])
+def diag(x: Array) -> Array:
+    """The square matrix with a vector on its diagonal."""
+    require_rank(x, 1, "Diagonal")
+    return diag_v2(x)
+
+
+@register_op("is_empty", inputs=["X"], outputs=["Out"])
+def is_empty(x: Array) -> Array:
+    """Whether X has no elements, as a scalar."""
+    return jnp.array(x.size == 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import core, lax
+from jax import core
 
 from opcompiler.lowering.checks import (
     Size,
@@ -16,10 +16,9 @@ from opcompiler.lowering.checks import (
     require_rank,
     require_same_dtype,
     require_shape,
-    require_size,
 )
 from opcompiler.lowering.context import types_only
-from opcompiler.lowering.paddle.conventions import Ints, integers
+from opcompiler.lowering.paddle.conventions import Ints, broadcast_into, integers
 from opcompiler.lowering.registry import Array, Index, Number, register_op
 
 _FAR = 10**7  # Programs spell "to the end" as a large number, and Paddle's own starts here.
@@ -189,13 +188,7 @@ def set_value(
     ranges = _in_order(x, _ranges(x, axes, first, last, strides))
     target = x[ranges].shape
     seen = _as_indexed(target, decrease_axes, none_axes)
-    extra = max(value.ndim - len(seen), 0)
-    for axis in range(-value.ndim, 0):
-        if value.shape[axis] != 1:
-            expected = seen[axis] if -axis <= len(seen) else 1
-            require_size(value.shape[axis], expected, f"axis {axis} of the value")
-    block = jnp.broadcast_to(lax.squeeze(value, range(extra)), seen)
-    return x.at[ranges].set(block.reshape(target))
+    return x.at[ranges].set(broadcast_into(value, seen, "the value").reshape(target))
 
 
 def _as_indexed(shape: Sequence[Size], decrease_axes: Ints, none_axes: Ints) -> list[Size]:
