@@ -1,6 +1,7 @@
 """Saving a program with its state, and loading one from any supported format."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,9 +10,11 @@ import numpy as np
 from opcompiler.executor import Executor
 from opcompiler.feeds import Feed
 from opcompiler.formats import netdef
+from opcompiler.formats.finding import Format, find
 from opcompiler.formats.graphdef import reader as graphdef
 from opcompiler.formats.paddle import pdmodel
-from opcompiler.framework import Names, Program, names_of
+from opcompiler.formats.paddle.weights import Layout, chosen, write
+from opcompiler.framework import Names, Program, Variable, names_of
 from opcompiler.ir import archive, files
 from opcompiler.ir.archive import Archive
 from opcompiler.ir.dtypes import format_type
@@ -34,40 +37,74 @@ class Model:
         for name, value in contents.state.items():
             self.scope[name] = value
         self._executor = Executor()
+        self._came_as: tuple[Layout, list[str]] | None = None  # With the names of the weights.
 
     def run(self, feed: Feed, fetch_list: Names | None = None) -> list[Any]:
         """Runs the model. Any variable can be fed or fetched; `fetch_names` are the default."""
         fetch_list = self.fetch_names if fetch_list is None else fetch_list
         return self._executor.run(self.program, feed, fetch_list)
 
+    def save_weights(self, path: PathLike) -> None:
+        """Writes the present values of a Paddle model's own weights, for Paddle to load.
+
+        They are laid out as they came: `path` is a folder if each had its file, and else a file.
+        """
+        if self._came_as is None:
+            raise InvalidValueError(
+                "save_weights is for a model as it was loaded from Paddle's files; use oc.save"
+            )
+        layout, names = self._came_as
+        if layout is not Layout.SEPARATE and Path(path).is_dir():
+            raise InvalidValueError(f"{path} is a folder, and these weights are {layout.value}")
+        variables = map(self.program.global_block().var, names)
+        write(Path(path), layout, stored_values(self.program, variables))
+
 
 def load(path: PathLike, weights: PathLike | None = None) -> Model:
-    """Loads what `save` wrote, a `.pdmodel`, a NetDef or a GraphDef, as the content tells.
+    """Loads what `save` wrote, or a model of Paddle, Caffe2 or TensorFlow, as the content tells.
 
-    A `.pdmodel` finds its `.pdiparams` beside it, and a Caffe2 net its init net, unless `weights`
-    names another file. The suffix `.pdmodel` may be left out.
+    `path` is the program's file, its folder, or its name without `.pdmodel` or `.json`. Weights
+    that are not in that file are looked for beside it, unless `weights` names their place.
     """
-    path = Path(path)
-    if not path.is_file() and (suffixed := Path(f"{path}.pdmodel")).is_file():
-        path = suffixed
-    with files.about(path), path.open("rb") as file:
-        head = file.read(2**16)  # A text form can start with a long comment.
-    if pdmodel.is_pdmodel(head):
-        return Model(pdmodel.read(path, None if weights is None else Path(weights)))
-    is_ours = archive.is_archive(head)
-    if not is_ours and not graphdef.is_graphdef(head):
-        if netdef.is_netdef(head):
-            return Model(netdef.read(path, None if weights is None else Path(weights)))
-        found = "is not a model of opcompiler, Paddle, Caffe2 or TensorFlow" if head else "is empty"
-        raise InvalidValueError(f"{path}: the file {found}")
+    contents, layout = read(Path(path), None if weights is None else Path(weights))
+    model = Model(contents)
+    if layout is not None:
+        model._came_as = layout, list(contents.state)
+    return model
+
+
+def read(path: Path, weights: Path | None) -> tuple[Archive[Program], Layout | None]:
+    """What a model holds, and how its weights are laid out if it is Paddle's."""
+    path, found = find(path)
+    if found is Format.PDMODEL:
+        return pdmodel.read(path, weights)
+    if found is Format.PIR:
+        from opcompiler.formats.paddle import pir  # TEMPORARY
+
+        if weights is not None and weights.is_dir():
+            weights /= f"{path.stem}.pdiparams"
+        return pir.read(path, weights), Layout.COMBINED
+    if found is Format.NETDEF:
+        return netdef.read(path, weights), None
     if weights is not None:
         raise InvalidValueError(f"{path}: the file holds its own weights, so {weights} is not read")
-    if not is_ours:
-        return Model(graphdef.read(path))
+    if found is Format.GRAPHDEF:
+        return graphdef.read(path), None
     contents = archive.read(path, Program)
     with files.about(path):
         _check_state(contents)
-        return Model(contents)
+    return contents, None
+
+
+def stored_values(program: Program, variables: Iterable[Variable]) -> dict[str, Any]:
+    """What the program's scope holds for each variable."""
+    scope, variables = program._scope(None), list(variables)
+    for variable in variables:
+        if variable.name not in scope:
+            raise InvalidValueError(
+                f"there is no value for {variable!r}; run the startup program first"
+            )
+    return chosen({x.name: np.asarray(scope[x.name]) for x in variables}, variables)
 
 
 def save(

@@ -1,14 +1,22 @@
 """The names that static programs reach through `paddle.static`."""
 
+from pathlib import Path
+from typing import Any
+
+from opcompiler import checkpoints
 from opcompiler.backward import append_backward, gradients
+from opcompiler.checkpoints import load, load_program_state, save, set_program_state
 from opcompiler.executor import Executor
+from opcompiler.formats.paddle.weights import Layout
 from opcompiler.framework import (
+    Names,
     Program,
     data,
     default_main_program,
     default_startup_program,
     program_guard,
 )
+from opcompiler.model import PathLike
 
 __all__ = [
     "Executor",
@@ -18,5 +26,44 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "gradients",
+    "load",
+    "load_inference_model",
+    "load_program_state",
     "program_guard",
+    "save",
+    "save_inference_model",
+    "set_program_state",
 ]
+
+
+def save_inference_model(
+    path_prefix: PathLike,
+    feed_vars: Names,
+    fetch_vars: Names,
+    executor: object = None,
+    *,
+    program: Program | None = None,
+    clip_extra: bool = True,
+    legacy_format: bool = False,
+) -> None:
+    """Writes what `fetch_vars` need, in test mode, to a `.pdmodel` and a `.pdiparams`.
+
+    Paddle's `clip_extra` and `legacy_format` make no difference to what is written.
+    """
+    prefix = checkpoints.as_prefix(path_prefix)
+    program = checkpoints.as_program(program, "save_inference_model")
+    path, place = Path(f"{prefix}.pdmodel"), Path(f"{prefix}.pdiparams")
+    checkpoints.write_model(program, feed_vars, fetch_vars, path, place, Layout.COMBINED)
+
+
+def load_inference_model(
+    path_prefix: PathLike,
+    executor: object = None,
+    *,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+) -> list[Any]:
+    """Returns [program, feed names, fetch Variables], and puts the weights in the global scope."""
+    prefix = checkpoints.as_path(path_prefix)
+    place = prefix / params_filename if params_filename else None
+    return checkpoints.read_model(prefix / (model_filename or ""), place)

@@ -1,9 +1,12 @@
-"""Reads Paddle's combined weights: nameless tensors, in the order of their variables' names."""
+"""Paddle's files of tensors. They hold no names: several go in the order of their variables'."""
 
 import math
 import os
-from collections.abc import Sequence
+import re
+import struct
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,12 +15,31 @@ from numpy.typing import NDArray
 
 from opcompiler.formats.paddle.schema import TensorDesc
 from opcompiler.ir import files
-from opcompiler.ir.dtypes import DType, Shape, as_dtype, fits, format_type
+from opcompiler.ir.dtypes import DType, Shape, VarType, as_dtype, format_type
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Variable
 
 _MOST_LOD_LEVELS = 64
+_MOST_AXES = 32
 _LARGEST_HEADER = 1024  # Bytes: a dtype and up to a hundred sizes.
+_FIRST_TENSOR = re.compile(rb"\0{4}(\0{12}.\0{3}\x08|[\x01-\x40]\0{7})", re.DOTALL)
+_CODES = {code.dtype: code for code in VarType if code != VarType.LOD_TENSOR}
+
+
+def is_pdiparams(head: bytes) -> bool:
+    return _FIRST_TENSOR.match(head) is not None
+
+
+def type_code(dtype: DType) -> int:
+    return _CODES[as_dtype(dtype)]
+
+
+def encode(state: Mapping[str, NDArray[Any]]) -> bytearray:
+    content = bytearray()
+    for _, array in sorted(state.items()):
+        desc = TensorDesc(dtype=type_code(array.dtype), dims=array.shape).SerializeToString()
+        content += struct.pack("<IQIi", 0, 0, 0, len(desc)) + desc + array.tobytes()
+    return content
 
 
 def read(path: Path, variables: Sequence[Variable]) -> dict[str, NDArray[Any]]:
@@ -77,9 +99,9 @@ class _Reader:
         except DecodeError:
             raise self.foreign() from None
         dtype, shape = as_dtype(desc.dtype), tuple(desc.dims)
-        if min(shape, default=0) < 0:
+        if min(shape, default=0) < 0 or len(shape) > _MOST_AXES:
             raise self.foreign()
-        if dtype != variable.dtype or not fits(shape, variable.shape):
+        if not variable.admits(SimpleNamespace(dtype=dtype, shape=shape)):
             raise InvalidValueError(
                 f"the weights do not match the program: it has {variable!r}, "
                 f"and the file has {format_type(dtype, shape)} in that place"

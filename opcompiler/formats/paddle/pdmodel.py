@@ -1,24 +1,38 @@
-"""Reads a program that Paddle saved as `.pdmodel`, with its weights in `.pdiparams`."""
+"""Reads a ProgramDesc, which Paddle saves as `.pdmodel` or `__model__`, and its weights."""
 
+import contextlib
+import dataclasses
+import itertools
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from opcompiler.formats.paddle import pdiparams
-from opcompiler.formats.paddle.schema import ATTR_FIELDS, SCALAR_FIELDS, ProgramDesc
-from opcompiler.formats.schema import parse, shortest
-from opcompiler.framework import Block, Program
+from opcompiler.formats.paddle import pdiparams, training, weights
+from opcompiler.formats.paddle.operators import operator
+from opcompiler.formats.paddle.schema import Kind, ProgramDesc
+from opcompiler.formats.paddle.weights import Layout, State
+from opcompiler.formats.schema import parse
+from opcompiler.framework import Program, Variable
 from opcompiler.ir import files
 from opcompiler.ir.archive import Archive
-from opcompiler.ir.dtypes import FREE, VarType, as_dtype, is_floating
-from opcompiler.ir.errors import InvalidValueError
+from opcompiler.ir.dtypes import FREE, as_dtype, is_floating
+from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 from opcompiler.ir.passes import sinks, sources
-from opcompiler.ir.program import Attribute, Operator
-from opcompiler.lowering import attributes, registry
+from opcompiler.ir.program import Operator
 
 _FIRST_BLOCK = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")
-_BACKWARD_OR_OPTIMIZE = 0b11  # Bits of `op_role`.
-_PLUMBING = {9, 10, 15, 17}  # Kinds of variable: the feed list, the fetch list, readers and raw.
+_NOT_DATA = {Kind.FEEDS, Kind.FETCHES, Kind.SCOPES, Kind.READER, Kind.RAW}
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """A program without its weights."""
+
+    program: Program
+    feed_names: list[str]
+    fetch_names: list[str]
+    optimizer_state: list[Variable]  # Saved with the weights, and not in `program`.
 
 
 def is_pdmodel(head: bytes) -> bool:
@@ -26,91 +40,130 @@ def is_pdmodel(head: bytes) -> bool:
     return _FIRST_BLOCK.match(head) is not None
 
 
-def read(path: Path, weights: Path | None) -> Archive[Program]:
+def describe(path: Path) -> Description:
     desc = parse(ProgramDesc, path)
     with files.about(path):
-        program, feed_names, fetch_names = _program(desc, path.name)
-    stored = [variable for variable in program.list_vars() if variable.persistable]
-    state = {}
-    if stored or weights:
-        state = pdiparams.read(weights or path.with_suffix(".pdiparams"), stored)
-    return Archive(program, state, feed_names, fetch_names)
+        return _description(desc, path.name)
 
 
-def _program(desc: Any, file_name: str) -> tuple[Program, list[str], list[str]]:
-    every = [op for block in desc.blocks for op in block.ops]
-    ops = [_operator(op, f"{file_name}, op {index}") for index, op in enumerate(every)]
-    body = [op for op in ops if op.type not in ("feed", "fetch")]
-    if len(desc.blocks) > 1:
-        registry.require_registered(body)
-        raise InvalidValueError("a program of several blocks is not supported")
+def read(path: Path, given: Path | None) -> tuple[Archive[Program], Layout]:
+    found = describe(path)
+    block, spare = found.program.global_block(), found.optimizer_state
+    stored = [variable for variable in block.vars.values() if variable.persistable]
+    used = _names(block.ops).union(found.fetch_names)
+    needed = [variable for variable in stored if variable.name in used]
+    state, layout = {}, Layout.COMBINED
+    if stored or given:
+        suffixes = [".pdparams", ".pdiparams"] if spare else [".pdiparams", ".pdparams"]
+        place = weights.find(path, given, (variable.name for variable in needed), suffixes)
+        layout = weights.layout_of(place)
+        if layout is Layout.SEPARATE:
+            there = [
+                x for x in stored if x.name in used or weights.file_of(place, x.name).is_file()
+            ]
+            state = weights.read_separate(place, there)
+        elif layout is Layout.PICKLED:
+            state = weights.read_pickled(place, (variable.name for variable in needed))
+            there = [x for x in stored if x.name in used or x.name in state]
+            with files.about(place):
+                state = weights.chosen(state, there)
+        else:
+            state = _read_combined(place, [stored + spare, stored, needed])
+    state = {name: value for name, value in state.items() if name in block.vars}
+    return Archive(found.program, state, found.feed_names, found.fetch_names), layout
+
+
+def _read_combined(path: Path, guesses: list[list[Variable]]) -> State:
+    """A file does not say if it is from `save_persistables` or `save_params`; its size does."""
+    refusals = []
+    for variables in guesses:
+        try:
+            return pdiparams.read(path, variables)
+        except InvalidValueError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _description(desc: Any, file_name: str) -> Description:
+    if not desc.blocks:
+        raise InvalidValueError("the program has no blocks")
+    declared = [variable for block in desc.blocks for variable in block.vars]
+    variables = _variables(declared)
+    blocks = [
+        [
+            operator(op, f"{file_name}, {f'block {number}, ' * bool(number)}op {index}")
+            for index, op in enumerate(block.ops)
+        ]
+        for number, block in enumerate(desc.blocks)
+    ]
+    readers = {variable.name for variable in declared if variable.type.kind == Kind.READER}
+    feeds = _by_column(blocks[0], "feed", lambda op: op.output("Out"))
+    feeds += _by_column(blocks[0], "read", lambda op: op.output("Out"))
+    fetches = _by_column(blocks[0], "fetch", lambda op: op.input("X"))
+    whole = [
+        op for op in blocks[0] if op.type not in ("feed", "fetch") and not readers & _names([op])
+    ]
+    forward = training.forward_part(whole, variables, fetches)
+    for op in itertools.chain(*blocks):  # What ops overwrite, as running statistics, is not learnt.
+        for name in op.output_arg_names:
+            if name in variables and not op.training_only:
+                variables[name].is_parameter = False
+    if len(forward) < len(whole):
+        for name in training.stopped(forward, variables):
+            variables[name].stop_gradient = True
+    try:  # TEMPORARY
+        from opcompiler.formats.paddle.blocks import structured
+    except ModuleNotFoundError:
+        structured = lambda blocks, variables: blocks[0]
+    ops = structured([forward, *blocks[1:]], variables)
 
     program = Program()
-    block = program.global_block()
-    used = {name for op in ops for name in op.input_arg_names + op.output_arg_names}
-    for variable in desc.blocks[0].vars:
-        if variable.type.kind not in _PLUMBING and (variable.persistable or variable.name in used):
-            _declare(block, variable)
-    for op in body:
+    block, used = program.global_block(), _names(ops).union(feeds, fetches)
+    trains = _names(op for op in itertools.chain(*blocks) if op.training_only) - used
+    for name, variable in variables.items():
+        if name in used or (variable.persistable and name not in trains):
+            block.declare(**{k: v for k, v in vars(variable).items() if k != "block"})
+    for name in sorted(used - variables.keys()):
+        block.declare(name)
+    for op in ops:
         block.append(op)
-
-    def by_column(op_type: str, names: Any) -> list[str]:
-        chosen = sorted((op for op in ops if op.type == op_type), key=_column)
-        return [block.var(name).name for op in chosen for name in names(op)]
-
-    unstored = [name for name in sources(body) if not block.vars[name].persistable]
-    feed_names = by_column("feed", lambda op: op.output("Out")) or unstored
-    for name in feed_names:
-        block.vars[name].is_data = True
-    for op in body:  # What ops overwrite, such as running statistics, is not learnt by gradients.
-        for name in op.output_arg_names * (not op.training_only):
-            block.vars[name].is_parameter = False
-    return program, feed_names, by_column("fetch", lambda op: op.input("X")) or sinks(body)
+    feeds = feeds or [name for name in sources(ops) if not block.vars[name].persistable]
+    levels = {variable.name: variable.type.dense.lod_level for variable in reversed(declared)}
+    for name in feeds:
+        block.vars[name].is_data, block.vars[name].lod_level = True, max(levels.get(name, 0), 0)
+    spare = [x for name, x in variables.items() if x.persistable and name in trains]
+    return Description(program, list(dict.fromkeys(feeds)), fetches or sinks(ops), spare)
 
 
-def _column(op: Operator) -> int:
-    column = op.attrs.get("col")
-    return column if isinstance(column, int) else 0
+def _names(ops: Iterable[Operator]) -> set[str]:
+    return {name for op in ops for name in op.input_arg_names + op.output_arg_names}
 
 
-def _declare(block: Block, desc: Any) -> None:
-    variable = block.declare(desc.name, persistable=desc.persistable)
-    if desc.type.kind == VarType.LOD_TENSOR:
-        tensor = desc.type.dense.tensor
-        variable.dtype = as_dtype(tensor.dtype)
-        variable.shape = tuple(max(size, FREE) for size in tensor.dims)
-        variable.is_parameter = desc.persistable and is_floating(variable.dtype)
+def _by_column(
+    ops: list[Operator], op_type: str, names: Callable[[Operator], list[str]]
+) -> list[str]:
+    def column(op: Operator) -> int:
+        value = op.attrs.get("col")
+        return value if isinstance(value, int) else 0
+
+    chosen = sorted((op for op in ops if op.type == op_type), key=column)
+    return [name for op in chosen for name in names(op)]
 
 
-def _operator(desc: Any, origin: str) -> Operator:
-    attrs = {attr.name: _value(attr) for attr in desc.attrs}
-    role, scope = attrs.get("op_role"), str(attrs.get("op_namescope", "")).strip("/")
-    definition = registry.registered().get(desc.type)
-    meaningful = {
-        name: value
-        for name, value in attrs.items()
-        if name in (definition.attrs if definition else ["is_test"])
-        or not attributes.has_no_effect(name, value)
-    }
-    inputs, outputs = (
-        {slot.slot: tuple(slot.names) for slot in side if slot.names}
-        for side in (desc.inputs, desc.outputs)
-    )
-    training_only = isinstance(role, int) and bool(role & _BACKWARD_OR_OPTIMIZE)
-    return Operator(desc.type, inputs, outputs, meaningful, scope, training_only, origin)
-
-
-def _value(attr: Any) -> Attribute:
-    field = ATTR_FIELDS.get(attr.kind)
-    if field is None:
-        raise InvalidValueError(f"the attribute {attr.name} is of the unknown kind {attr.kind}")
-    value = getattr(attr, field)
-    items = list(value) if field.endswith("s") else [value]
-    if field.startswith("float"):
-        items = list(map(shortest, items))
-    elif field.startswith("scalar"):
-        if any(item.kind not in SCALAR_FIELDS for item in items):
-            raise InvalidValueError(f"the attribute {attr.name} is not a real number")
-        items = [getattr(item, SCALAR_FIELDS[item.kind]) for item in items]
-    result: Attribute = tuple(items) if field.endswith("s") else items[0]
-    return result
+def _variables(declared: Iterable[Any]) -> dict[str, Variable]:
+    """The variables of all blocks. An inner block may declare an outer one's again."""
+    block = Program().global_block()
+    for desc in declared:
+        if desc.type.kind in _NOT_DATA:
+            continue
+        if desc.name in block.vars and (block.vars[desc.name].persistable or not desc.persistable):
+            continue
+        block.vars.pop(desc.name, None)
+        variable = block.declare(desc.name, persistable=desc.persistable)
+        if desc.type.kind == Kind.DENSE and desc.type.HasField("dense"):
+            tensor = desc.type.dense.tensor
+            with contextlib.suppress(InvalidTypeError):  # It is refused only if a run meets it.
+                variable.dtype = as_dtype(tensor.dtype)
+                variable.shape = tuple(max(size, FREE) for size in tensor.dims)
+                variable.is_parameter = desc.persistable and is_floating(variable.dtype)
+    return block.vars

@@ -1,4 +1,9 @@
-"""The parts of Paddle's ProgramDesc wire format that describe dense programs."""
+"""The parts of Paddle's ProgramDesc wire format that describe programs.
+
+Paddle requires some fields even when they are zero; `optional` has those written.
+"""
+
+import enum
 
 from opcompiler.formats.schema import messages
 
@@ -6,11 +11,23 @@ _MESSAGES = messages(
     "paddle",
     {
         "Program": {1: "repeated Block blocks"},
-        "Block": {3: "repeated Var vars", 4: "repeated Op ops"},
-        "Var": {1: "string name", 2: "VarType type", 3: "bool persistable"},
+        "Block": {
+            1: "optional int32 idx",
+            2: "optional int32 parent_idx",
+            3: "repeated Var vars",
+            4: "repeated Op ops",
+        },
+        "Var": {
+            1: "string name",
+            2: "VarType type",
+            3: "bool persistable",
+            4: "bool need_check_feed",
+            5: "bool is_parameter",
+            6: "bool stop_gradient",
+        },
         "VarType": {1: "int32 kind", 3: "Dense dense"},
         "Dense": {1: "Tensor tensor", 2: "int32 lod_level"},
-        "Tensor": {1: "int32 dtype", 2: "repeated int64 dims"},
+        "Tensor": {1: "optional int32 dtype", 2: "repeated int64 dims"},
         "Op": {
             1: "repeated Slot inputs",
             2: "repeated Slot outputs",
@@ -20,23 +37,23 @@ _MESSAGES = messages(
         "Slot": {1: "string slot", 2: "repeated string names"},
         "Attr": {
             1: "string name",
-            2: "int32 kind",
-            3: "int32 int32",
-            4: "float float",
-            5: "string string",
+            2: "optional int32 kind",
+            3: "optional int32 int32",
+            4: "optional float float",
+            5: "optional string string",
             6: "repeated int32 int32s",
             7: "repeated float floats",
             8: "repeated string strings",
-            10: "bool bool",
+            10: "optional bool bool",
             11: "repeated bool bools",
             12: "int32 block",
-            13: "int64 int64",
+            13: "optional int64 int64",
             14: "repeated int32 blocks",
             15: "repeated int64 int64s",
             16: "repeated double doubles",
             17: "string var",
             18: "repeated string vars",
-            19: "double double",
+            19: "optional double double",
             20: "Scalar scalar",
             21: "repeated Scalar scalars",
         },
@@ -56,3 +73,27 @@ ATTR_FIELDS = dict(
 """From an attribute's kind to the field that holds its value."""
 
 SCALAR_FIELDS = {1: "bool", 2: "int64", 3: "double"}
+
+OWN_FORM = "opcompiler"
+"""An attribute that holds its whole op in our text form, if the format has no way to say it."""
+
+
+class Kind(enum.IntEnum):
+    """What a variable holds."""
+
+    DENSE = 7
+    FEEDS = 9
+    FETCHES = 10
+    SCOPES = 11
+    READER = 15
+    RAW = 17
+
+
+class Role(enum.IntFlag):
+    """The bits of the attribute `op_role` that mark an op as a part of training."""
+
+    BACKWARD = 1
+    OPTIMIZE = 2
+    REMOTE_CALL = 4
+    DISTRIBUTE = 8
+    SCHEDULE = 16

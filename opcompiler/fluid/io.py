@@ -1,0 +1,175 @@
+"""`fluid.io`: models and weights in Paddle's own files. No function needs its `executor`."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from opcompiler import checkpoints
+from opcompiler.checkpoints import (
+    as_path,
+    as_program,
+    load,
+    load_program_state,
+    save,
+    set_program_state,
+)
+from opcompiler.formats.paddle import weights, writer
+from opcompiler.formats.paddle.weights import Layout
+from opcompiler.framework import Names, Program, Variable, names_of
+from opcompiler.ir import files
+from opcompiler.ir.errors import InvalidValueError
+from opcompiler.model import PathLike, stored_values
+from opcompiler.validation import check_type
+
+__all__ = [
+    "load",
+    "load_inference_model",
+    "load_params",
+    "load_persistables",
+    "load_program_state",
+    "load_vars",
+    "save",
+    "save_inference_model",
+    "save_params",
+    "save_persistables",
+    "save_vars",
+    "set_program_state",
+]
+
+
+def save_vars(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Iterable[Variable] | None = None,
+    predicate: Callable[[Variable], object] | None = None,
+    filename: str | None = None,
+) -> None:
+    """Writes `vars`, or those that `predicate` picks, each to its own file or all to `filename`."""
+    program, chosen = _chosen(main_program, vars, predicate, "save_vars")
+    weights.write(*_place(dirname, filename), stored_values(program, chosen))
+
+
+def load_vars(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Iterable[Variable] | None = None,
+    predicate: Callable[[Variable], object] | None = None,
+    filename: str | None = None,
+) -> None:
+    """Reads what `save_vars` wrote. After a refusal, no variable has changed."""
+    program, chosen = _chosen(main_program, vars, predicate, "load_vars")
+    (place, layout), optional = _place(dirname, filename), checkpoints.optimizer_state(program)
+    with files.about(place):
+        if layout is Layout.SEPARATE and place.stat() and not place.is_dir():
+            raise InvalidValueError("expected a folder; name a combined file as `filename`")
+    state = checkpoints.read_variables(place, chosen, optional)
+    with files.about(place):
+        checkpoints.assign(program, state, chosen)
+
+
+def save_params(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> None:
+    """Writes the parameters and running statistics."""
+    program = as_program(main_program, "save_params")
+    save_vars(executor, dirname, program, checkpoints.parameters(program), filename=filename)
+
+
+def load_params(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> None:
+    """Reads the parameters and running statistics."""
+    program = as_program(main_program, "load_params")
+    load_vars(executor, dirname, program, checkpoints.parameters(program), filename=filename)
+
+
+def save_persistables(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> None:
+    """Writes all state, an optimizer's too."""
+    save_vars(executor, dirname, main_program, filename=filename)
+
+
+def load_persistables(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> None:
+    """Reads all state, an optimizer's too."""
+    load_vars(executor, dirname, main_program, filename=filename)
+
+
+def save_inference_model(
+    dirname: PathLike,
+    feeded_var_names: Names,
+    target_vars: Names,
+    executor: object,
+    main_program: Program | None = None,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+    export_for_deployment: bool = True,
+    program_only: bool = False,
+) -> list[str]:
+    """Writes what `target_vars` need, in test mode, and returns their names."""
+    program = as_program(main_program, "save_inference_model")
+    path = as_path(dirname) / Path(model_filename or "__model__").name
+    params_filename = params_filename and Path(params_filename).name
+    if export_for_deployment:
+        place, layout = _place(dirname, params_filename)
+        place_or_none = None if program_only else place
+        checkpoints.write_model(program, feeded_var_names, target_vars, path, place_or_none, layout)
+    else:
+        content = writer.encode(program, [], [])
+        if not program_only:
+            save_persistables(executor, dirname, program, params_filename)
+        files.write_atomically(Path(f"{path}.main_program"), content)
+    return list(names_of(target_vars))
+
+
+def load_inference_model(
+    dirname: PathLike,
+    executor: object,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+    pserver_endpoints: None = None,
+) -> list[Any]:
+    """Returns [program, feed names, fetch Variables], and puts the weights in the global scope."""
+    if pserver_endpoints:
+        raise InvalidValueError("load_inference_model: pserver_endpoints is not supported")
+    folder = as_path(dirname)
+    path = folder / Path(model_filename or "__model__").name
+    place = folder / Path(params_filename).name if params_filename else None
+    return checkpoints.read_model(path if model_filename or path.is_file() else folder, place)
+
+
+def _place(dirname: PathLike, filename: str | None) -> tuple[Path, Layout]:
+    folder = as_path(dirname)
+    return (folder / filename, Layout.COMBINED) if filename else (folder, Layout.SEPARATE)
+
+
+def _chosen(
+    program: Program | None,
+    variables: Iterable[Variable] | None,
+    predicate: Callable[[Variable], object] | None,
+    caller: str,
+) -> tuple[Program, list[Variable]]:
+    if variables is None:
+        program = as_program(program, caller)
+        return program, list(filter(predicate, checkpoints.persistables(program)))
+    variables = list(variables)
+    for variable in variables:
+        check_type(variable, "vars", Variable, caller)
+    owner = variables[0].block.program if variables and program is None else program
+    return as_program(owner, caller), variables

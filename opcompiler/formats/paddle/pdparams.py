@@ -1,0 +1,114 @@
+"""Paddle's `.pdparams` and `.pdopt`: a pickled dict of arrays, read without running its code."""
+
+import io
+import math
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opcompiler.ir import files
+from opcompiler.ir.dtypes import as_dtype
+from opcompiler.ir.errors import Error, InvalidValueError
+
+_PARAMETER_NAMES = "StructuredToParameterName@@"  # From a state dict's keys to variables' names.
+_PIECES = "UnpackBigParamInfor@@"  # How arrays of over 1 GiB were cut up.
+
+
+def is_pdparams(head: bytes) -> bool:
+    """Whether a file starts as a pickle does."""
+    return re.match(rb"\x80[\x02-\x05]", head) is not None
+
+
+def encode(state: Mapping[str, NDArray[Any]], protocol: int = 4) -> bytes:
+    content = io.BytesIO()
+    _Pickler(content, protocol).dump(dict(state))
+    return content.getvalue()
+
+
+def read(path: Path) -> dict[str, NDArray[Any]]:
+    """The arrays in a file, by the names of their variables."""
+    with files.about(path):
+        content = io.BytesIO(path.read_bytes())
+        try:
+            return _arrays(_Unpickler(content, encoding="latin1").load())
+        except Error:
+            raise
+        except Exception:  # A damaged pickle can raise nearly anything.
+            raise InvalidValueError("this pickle of weights is truncated or damaged") from None
+
+
+def _arrays(loaded: Any) -> dict[str, NDArray[Any]]:
+    if not isinstance(loaded, dict):
+        raise InvalidValueError("this pickle does not hold a dict of weights")
+    names, arrays = dict(loaded.get(_PARAMETER_NAMES, {})), {}
+    for key, value in loaded.items():
+        if isinstance(value, tuple) and len(value) == 2:  # A tensor, as its name and its array.
+            names[key], value = value
+        if isinstance(value, _Pending):
+            arrays[key] = value.array()
+    for key, cut in loaded.get(_PIECES, {}).items():
+        pieces = [arrays.pop(piece) for piece in cut["slices"]]
+        arrays[key] = np.concatenate(pieces).reshape(cut["OriginShape"])
+    return {str(names.get(key, key)): array for key, array in arrays.items()}
+
+
+class _Pending:
+    """Stands in for an array or a dtype, so that NumPy never acts on a state that is unchecked."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def array(self) -> NDArray[Any]:
+        if len(self.arguments) == 2:  # A scalar.
+            shape, transposed, (kind, data) = (), False, self.arguments
+        else:
+            shape, kind, transposed, data = self.state[-4:]
+        code = kind.arguments[0]
+        dtype = as_dtype("bfloat16" if code == "u2" else np.dtype(str(code)))  # As Paddle holds it.
+        flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype)
+        flat = flat.byteswap() if kind.state[1] == ">" else flat
+        if flat.size != math.prod(shape):
+            raise InvalidValueError(f"an array of shape {shape} has {flat.size} elements")
+        return flat.reshape(shape, order="F" if transposed else "C")
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        match module.replace("._core", ".core").replace("__builtin__", "builtins"), name:
+            case ("numpy", "ndarray" | "dtype") | (
+                "numpy.core.multiarray",
+                "_reconstruct" | "scalar",
+            ):
+                return lambda *arguments: _Pending(*arguments)
+            case "_codecs", "encode":  # Bytes in protocol 2, which `array` encodes.
+                return lambda text, encoding: text
+            case "builtins", "bytes":
+                return lambda: b""
+            case "builtins", "tuple":
+                return lambda items=(): tuple(items)
+            case "collections", "OrderedDict":
+                return lambda items=(): _Dict(items)
+        raise InvalidValueError(
+            f"this pickle would run {module}.{name}; only arrays and plain containers are read"
+        )
+
+
+class _Dict(dict[Any, Any]):
+    """Has room for attributes, as an OrderedDict has."""
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Builds an array by public names, since NumPy 1 has no `numpy._core`."""
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        value = value.view("uint16") if value.dtype == "bfloat16" else value
+        return np.ndarray, ((0,),), (1, value.shape, value.dtype, False, value.tobytes())

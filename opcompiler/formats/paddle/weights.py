@@ -1,0 +1,122 @@
+"""The three ways in which Paddle lays out a program's weights, and where it puts them."""
+
+import enum
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from opcompiler.formats.paddle import pdiparams, pdparams
+from opcompiler.ir import files
+from opcompiler.ir.dtypes import format_type
+from opcompiler.ir.errors import InvalidValueError, MissingFileError, suggestion
+from opcompiler.ir.program import Variable
+
+State: TypeAlias = dict[str, NDArray[Any]]
+
+_USUAL_NAMES = ["__params__", "params", "__variables__"]
+
+
+class Layout(enum.Enum):
+    SEPARATE = "a folder with a file for each weight"
+    COMBINED = "one file of tensors"
+    PICKLED = "a pickle"
+
+
+def head_of(path: Path) -> bytes:
+    """Enough of a file to tell its format. A text form can start with a long comment."""
+    with files.about(path), path.open("rb") as file:
+        return file.read(2**16)
+
+
+def layout_of(path: Path) -> Layout:
+    if path.is_dir():
+        return Layout.SEPARATE
+    return Layout.PICKLED if pdparams.is_pdparams(head_of(path)) else Layout.COMBINED
+
+
+def file_of(folder: Path, name: str) -> Path:
+    """Where a weight has its own file. The name comes from a model, and is not trusted."""
+    parts = PureWindowsPath(name)  # Which knows both separators, and drives.
+    if parts.anchor or ".." in parts.parts or not parts.parts or "\0" in name:
+        raise InvalidValueError(f"the name of the weight {name!r} leads outside {folder}")
+    return folder / name
+
+
+def find(program: Path, given: Path | None, names: Iterable[str], suffixes: Sequence[str]) -> Path:
+    """The file or folder with the weights of a program: beside it, unless a place is `given`."""
+    if given is not None and not given.is_dir():
+        prefixed = (Path(f"{given}{suffix}") for suffix in ["", *suffixes])
+        return next(filter(Path.is_file, prefixed), given)
+    folder = given or program.parent
+    own = [folder / f"{program.stem}{suffix}" for suffix in suffixes]
+    if found := next(filter(Path.is_file, own), None):
+        return found
+    with files.about(folder):
+        present = [file_of(folder, name).is_file() for name in names]
+        if all(present):
+            return folder
+        usual = [program.name.replace("model", "params"), *_USUAL_NAMES]
+        named = (folder / name for name in usual if name != program.name)
+        if found := next(filter(Path.is_file, named), None):
+            return found
+        if any(present):
+            return folder
+        others = sorted(filter(_is_unclaimed, folder.iterdir()))
+    if len(others) == 1:
+        return others[0]
+    expected = own[0] if program.suffix in (".pdmodel", ".json") else folder
+    seen = f", such as {others[0].name}" if others else ""
+    raise MissingFileError(
+        f"{expected}: the weights of {program.name} are not there; "
+        f"name their file or folder as the weights{seen}"
+    )
+
+
+def _is_unclaimed(path: Path) -> bool:
+    """Whether a file holds tensors, and no program is named as it is."""
+    if not path.is_file() or any(path.with_suffix(x).is_file() for x in (".pdmodel", ".json")):
+        return False
+    return pdiparams.is_pdiparams(head_of(path))
+
+
+def read_separate(folder: Path, variables: Iterable[Variable]) -> State:
+    state: State = {}
+    for variable in variables:
+        state |= pdiparams.read(file_of(folder, variable.name), [variable])
+    return state
+
+
+def read_pickled(path: Path, names: Iterable[str] | None = None) -> State:
+    """A `.pdparams`, with the `.pdopt` beside it unless the first has all of `names`."""
+    state, rest = pdparams.read(path), path.with_suffix(".pdopt")
+    if rest.is_file() and (names is None or not state.keys() >= set(names)):
+        return pdparams.read(rest) | state
+    return state
+
+
+def chosen(state: Mapping[str, NDArray[Any]], variables: Iterable[Variable]) -> State:
+    """The values of the variables, each of which must be there, with its type."""
+    values = {}
+    for variable in variables:
+        if variable.name not in state:
+            hint = suggestion(variable.name, state.keys() - values.keys())
+            raise InvalidValueError(f"there is no value for {variable!r}{hint}")
+        value = values[variable.name] = state[variable.name]
+        if not variable.admits(value):
+            raise InvalidValueError(
+                f"the weights do not match the program: it has {variable!r}, "
+                f"and the value is {format_type(value.dtype, value.shape)}"
+            )
+    return values
+
+
+def write(path: Path, layout: Layout, state: State) -> None:
+    if layout is Layout.SEPARATE:
+        places = {name: file_of(path, name) for name in state}
+        for name, place in places.items():
+            files.write_atomically(place, pdiparams.encode({name: state[name]}))
+    else:
+        encode = pdiparams.encode if layout is Layout.COMBINED else pdparams.encode
+        files.write_atomically(path, encode(state))

@@ -1,0 +1,122 @@
+"""Writes a program as a ProgramDesc. Paddle can run it if it has all the ops."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opcompiler.formats.paddle.pdiparams import type_code
+from opcompiler.formats.paddle.schema import ATTR_FIELDS, OWN_FORM, Kind, ProgramDesc, Role
+from opcompiler.formats.schema import shortest
+from opcompiler.framework import Block, Program
+from opcompiler.ir.program import POSITIONAL, Operator, Slots
+from opcompiler.lowering import registry
+from opcompiler.lowering.call import validate
+
+_ATTR_KINDS = {field: kind for kind, field in ATTR_FIELDS.items()}
+_FIELDS = {bool: "bool", int: "int32", float: "float", str: "string"}
+
+
+def encode(program: Program, feed_names: Sequence[str], fetch_names: Sequence[str]) -> bytes:
+    block, desc = program.global_block(), ProgramDesc()
+    target = desc.blocks.add(idx=0, parent_idx=-1)
+    taken = set(block.vars)
+
+    def fresh(name: str, kind: Kind = Kind.DENSE) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        target.vars.add(name=name, type={"kind": kind}, persistable=kind != Kind.DENSE)
+        return name
+
+    for name, variable in block.vars.items():
+        entry = target.vars.add(name=name, type={"kind": Kind.DENSE})
+        entry.persistable, entry.is_parameter = variable.persistable, variable.is_parameter
+        entry.stop_gradient, entry.type.dense.lod_level = variable.stop_gradient, variable.lod_level
+        if variable.dtype is None or variable.shape is None:
+            entry.type.ClearField("dense")
+        else:
+            entry.need_check_feed = variable.is_data
+            entry.type.dense.tensor.dtype = type_code(variable.dtype)
+            entry.type.dense.tensor.dims.extend(variable.shape)
+
+    feeds, fetches = fresh("feed", Kind.FEEDS), fresh("fetch", Kind.FETCHES)
+    for column, name in enumerate(feed_names):
+        _add(target, "feed", {"X": (feeds,)}, {"Out": (name,)}, [_attr("col", column)])
+    for op in block.ops:
+        attrs, outputs = _attrs(op, block), dict(op.outputs)
+        if attrs is None:
+            attrs = [_attr(OWN_FORM, _text(op))]
+        elif _is_paddles(op) and op.outputs:  # Paddle wants even the outputs that nothing reads.
+            for slot in registry.definition(op).outputs:
+                if slot not in outputs:
+                    outputs[slot] = (fresh(f"{op.output_arg_names[0]}.{slot}"),)
+        attrs.append(_attr("op_role", int(Role.OPTIMIZE) * op.training_only))
+        attrs += [_attr("op_namescope", f"/{op.scope}/")] * bool(op.scope)
+        _add(target, op.type, op.inputs, outputs, attrs)
+    for column, name in enumerate(fetch_names):
+        _add(target, "fetch", {"X": (name,)}, {"Out": (fetches,)}, [_attr("col", column)])
+    return bytes(desc.SerializeToString())
+
+
+def _add(target: Any, op_type: str, inputs: Slots, outputs: Slots, attrs: list[Any]) -> None:
+    sides = [[{"slot": k, "names": v} for k, v in side.items()] for side in (inputs, outputs)]
+    target.ops.add(type=op_type, inputs=sides[0], outputs=sides[1], attrs=attrs)
+
+
+def _is_paddles(op: Operator) -> bool:
+    definition = registry.registered().get(op.type)
+    return definition is not None and ".lowering.paddle." in str(definition.function.__module__)
+
+
+def _text(op: Operator) -> str:
+    alone = Program()
+    for name in dict.fromkeys(op.input_arg_names + op.output_arg_names):
+        alone.global_block().declare(name)
+    alone.global_block().append(op)
+    return str(alone)
+
+
+def _attrs(op: Operator, block: Block) -> list[Any] | None:
+    """The op's attributes, or None if the format cannot hold the op as it is."""
+    if op.bodies or "." in op.type or POSITIONAL in op.inputs or op.type == registry.GRADIENTS:
+        return None
+    if _is_paddles(op):
+        attrs = list(_paddles_attrs(op, block))
+    else:
+        attrs = [_attr(name, value, exact=True) for name, value in op.attrs.items()]
+    return None if None in attrs else attrs
+
+
+def _paddles_attrs(op: Operator, block: Block) -> Iterator[Any]:
+    """Each with the type that Paddle expects. Defaults too, as its releases differ in them."""
+    parameters = registry.definition(op).attrs
+    values = {name: parameter.default for name, parameter in parameters.items()}
+    values |= validate(op, block.vars)
+    if op.type == "cast":
+        values["in_dtype"] = block.vars[op.input_arg_names[0]].dtype
+    for name, value in values.items():
+        if value is not None:
+            members = typing.get_args(parameters[name].annotation) if name in parameters else ()
+            value = int(type_code(value)) if isinstance(value, np.dtype) else value
+            yield _attr(name, value, exact=name == "fp64_values", empty=next(iter(members), int))
+
+
+def _attr(name: str, value: Any, *, exact: bool = False, empty: Any = int) -> Any:
+    """An attribute in the narrowest kind, which Paddle widens. None if no kind holds it."""
+    is_list = isinstance(value, tuple | list)
+    items = list(value) if is_list else [value]
+    types = set(map(type, items)) or {empty if empty in _FIELDS else int}
+    field = _FIELDS.get(types.pop())
+    if types or field is None:
+        return None
+    if field == "int32" and not all(-(2**31) <= item < 2**31 for item in items):
+        if not all(-(2**63) <= item < 2**63 for item in items):
+            return None
+        field = "int64"
+    with np.errstate(over="ignore"):
+        if field == "float" and exact and any(shortest(item) != item for item in items):
+            field = "double"
+    field += "s" * is_list
+    return {"name": name, "kind": _ATTR_KINDS[field], field: value}
