@@ -1,0 +1,66 @@
+"""Reads PIR, the `.json` programs of Paddle 3, as programs of the older ops."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from opcompiler.formats.paddle import pdiparams, training
+from opcompiler.formats.paddle import weights as layouts
+from opcompiler.formats.paddle.pir import nodes
+from opcompiler.formats.paddle.pir.translation import Translation, without_spare_fills
+from opcompiler.framework import Program
+from opcompiler.ir import files
+from opcompiler.ir.archive import Archive
+from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.passes import sinks, sources
+
+_START = re.compile(rb'\s*\{\s*"(base_code"\s*:\s*\{|program"\s*:\s*\{\s*"regions")')
+
+
+def is_pir(head: bytes) -> bool:
+    return _START.match(head) is not None
+
+
+def read(path: Path, weights: Path | None) -> Archive[Program]:
+    contents = read_program(path)
+    stored = [variable for variable in contents.program.list_vars() if variable.persistable]
+    state = {}
+    if stored or weights:
+        names = [variable.name for variable in stored]
+        place = layouts.find(path, weights, names, [".pdiparams", ".pdparams"])
+        match layouts.layout_of(place):
+            case layouts.Layout.COMBINED:
+                state = pdiparams.read(place, stored)
+            case layouts.Layout.SEPARATE:
+                state = layouts.read_separate(place, stored)
+            case layouts.Layout.PICKLED:
+                found = layouts.read_pickled(place, names)
+                with files.about(place):
+                    state = layouts.chosen(found, stored)
+    return dataclasses.replace(contents, state=state)
+
+
+def read_program(path: Path) -> Archive[Program]:
+    """The program with no state. Of one saved for training, it is the forward part."""
+    with files.about(path):
+        saved = Translation(nodes.parse(path.read_bytes()), path.name)
+        feeds, fetches = (
+            [name for _, name in sorted(pairs, key=lambda pair: pair[0])]
+            for pairs in (saved.feeds, saved.fetches)
+        )
+        program = Program()
+        block = program.global_block()
+        for name, fields in saved.variables.items():
+            block.declare(name, **fields)
+        ops = training.forward_part(saved.ops, block.vars, fetches)
+        for_training = len(ops) < len(saved.ops)
+        stored = {name for name, variable in block.vars.items() if variable.persistable}
+        ops = without_spare_fills(ops, [*fetches, *stored])
+        written = {name for op in ops for name in op.output_arg_names}
+        for variable in map(block.var, stored):
+            # What ops overwrite, such as running statistics, is not learnt by gradients.
+            is_float = variable.dtype is not None and is_floating(variable.dtype)
+            variable.is_parameter &= is_float and variable.name not in written
+            variable.stop_gradient &= for_training
+        unused = block.vars.keys() - {*feeds, *stored, *written, *sources(ops)}
+        return Archive(program.with_ops(ops, unused), {}, feeds, fetches or sinks(ops))
