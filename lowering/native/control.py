@@ -1,228 +1,226 @@
 """Conditionals and loops. They compile whole if shapes hold still, and the host steers if not."""
 
 import dataclasses
+import functools
 import itertools
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.errors import Error, InvalidValueError
-from opcompiler.ir.program import Body, Program
-from opcompiler.lowering import context, registry
-from opcompiler.lowering.call import explain
-from opcompiler.lowering.checks import require, scalar
-from opcompiler.lowering.executable import Executable
+from opcompiler.lowering import context
+from opcompiler.lowering.checks import UndecidedError, require, scalar
 from opcompiler.lowering.interpreter import Progress
-from opcompiler.lowering.plan import RANDOM_STATE, make_plan
+from opcompiler.lowering.native.bodies import (
+    FIRST_ROOM,
+    GROWTH,
+    Bodies,
+    Host,
+    attempt,
+    passed,
+    unwatched,
+    with_room,
+)
+from opcompiler.lowering.native.counting import count_turns
 from opcompiler.lowering.registry import Array, Flag, register_op
-from opcompiler.lowering.tensor_array import TensorArray
+from opcompiler.lowering.tensor_array import (
+    ArrayFullError,
+    TensorArray,
+    Unset,
+    matched,
+    same_types,
+)
 
-_Outcome = tuple[list[Any], Progress]
-_executables: weakref.WeakKeyDictionary[Body, dict[Any, Executable]] = weakref.WeakKeyDictionary()
+_MOST_UNROLLED = 64  # Turns that are written out when the host could take them.
+
+
+@register_op("oc.unset", outputs=["Out"])
+def unset() -> Unset:
+    """No value yet. It becomes zeros if a branch or a turn that is compiled may write it."""
+    if context.types_only():
+        raise UndecidedError("a variable with no value has no shape")
+    return Unset()
+
+
+@register_op("oc.stop_gradient", inputs=["X"], outputs=["Out"])
+def stop_gradient(x: Array) -> Array:
+    """X, through which no gradient passes. In a body, it stands for a variable's flag."""
+    return lax.stop_gradient(x)
 
 
 @register_op("oc.cond", inputs=["Pred", "X"], outputs=["Out"], ignores=["types"])
 def cond(pred: Flag, xs: Sequence[Any] = (), *, rng: Array) -> list[Any]:
     """Applies the body `then` to X if Pred holds, and else the body `otherwise`."""
-    here, choice = context.current.get(), scalar(pred, "Pred")
-    if (known := here.fold(pred)) is None:
-        branches = [jax.jit(_function(here, name, xs)) for name in ("otherwise", "then")]
-        traced = [_attempt(branch, [], rng) for branch in branches]
-        if all(traced) and _same_types(*(outcome[0] for outcome in traced if outcome)):
-            progress = [outcome[1] for outcome in traced if outcome]
-
-            def run(side: int) -> tuple[list[Any], list[Any]]:
-                results, own = branches[side]([], rng)
-                outcomes = [
-                    own.outcomes if i == side else _passed(x) for i, x in enumerate(progress)
-                ]
-                return results, outcomes
-
-            results, outcomes = lax.cond(choice, lambda: run(1), lambda: run(0))
-            for part, given in zip(progress, outcomes, strict=True):
-                _report(here, part, given)
-            return list(results)
-        if not here.differentiated:
-            return _from_the_host(here, rng, _Host.cond, choice, xs)
+    bodies, choice = Bodies(), scalar(pred, "Pred")
+    if (known := bodies.fold(pred)) is None:
+        if (results := _either(bodies, choice, xs, rng)) is not None:
+            return results
+        if not bodies.here.differentiated:
+            return bodies.from_the_host(rng, Host.cond, choice, xs)
         known = context.static_value(choice)
+    return list(bodies.inline("then" if known else "otherwise", xs, rng, cut=True))
 
-    return _inline(here, "then" if known else "otherwise", [], xs, rng)
+
+def _either(bodies: Bodies, choice: Array, xs: Sequence[Any], rng: Array) -> list[Any] | None:
+    """Both branches under `lax.cond`, if they need no host and give the same types."""
+    branches = [bodies.function(name, xs) for name in ("otherwise", "then")]
+    traced = [outcome for branch in branches if (outcome := attempt(branch, [], rng))]
+    if len(traced) < 2 or len(traced[0][0]) != len(traced[1][0]):
+        return None
+
+    def run(side: int) -> tuple[list[Any], list[Any]]:
+        results, own = branches[side]([], rng)
+        outcomes = [own.outcomes if i == side else passed(x) for i, (_, x) in enumerate(traced)]
+        return list(map(matched, results, traced[1 - side][0])), outcomes
+
+    otherwise, then = (functools.partial(run, side) for side in (0, 1))
+    if not same_types(jax.eval_shape(otherwise), jax.eval_shape(then)):
+        return None
+    results, outcomes = lax.cond(choice, then, otherwise)
+    for (_, progress), given in zip(traced, outcomes, strict=True):
+        bodies.report(progress, given)
+    return list(results)
 
 
 @register_op("oc.while", inputs=["X", "Captured"], outputs=["Out"], ignores=["types"])
 def while_loop(xs: Sequence[Any], captured: Sequence[Any] = (), *, rng: Array) -> list[Any]:
     """Replaces X by the body `turn` of it while the body `test` holds. Both also get Captured."""
-    here, start = context.current.get(), list(xs)
-    test, turn = (jax.jit(_function(here, name, captured)) for name in ("test", "turn"))
-    if first := _attempt(turn, start, rng):
-        require(
-            len(first[0]) == len(start), "its body gives another number of values than it takes"
-        )
-        start = list(map(_settled, start, first[0]))
-    tested, turned = _attempt(test, start, rng), first and _attempt(turn, start, rng)
-    if not (tested and turned and _same_types(start, turned[0])):
-        if here.differentiated:
-            return _unrolled(here, list(xs), captured, rng)
-        return _from_the_host(here, rng, _Host.loop, xs, captured)
-
-    def judged(values: list[Any], count: Array, failures: Any) -> tuple[Any, ...]:
-        (go,), progress = test(values, jax.random.fold_in(rng, 2 * count))
-        outcomes = progress.outcomes, failures
-        passed = [outcome[0] != 0 for outcome in jax.tree.leaves(outcomes)]
-        return jnp.stack([scalar(go, "the test"), *passed]).all(), values, count, outcomes
-
-    def step(state: Any) -> tuple[Any, ...]:
-        _, values, count, _ = state
-        values, progress = turn(values, jax.random.fold_in(rng, 2 * count + 1))
-        return judged(values, count + 1, progress.outcomes)
-
-    initial = judged(start, jnp.zeros((), jnp.int32), _passed(turned[1]))
-    final = lax.while_loop(lambda state: state[0], step, initial)
-    if here.differentiated:  # Going backwards needs a record of each turn, and so their number.
-        turns = context.static_value(final[2]).item()
-        final, _ = lax.scan(lambda state, _: (step(state), None), initial, length=turns)
-    for outcome, given in zip((tested, turned), final[3], strict=True):
-        _report(here, outcome[1], given)
-    return list(final[1])
+    bodies, values = Bodies(), list(xs)
+    captured = [x.packed() if _grows(x) else x for x in unwatched(captured)]
+    loop, differentiated = _Loop(bodies, captured), bodies.here.differentiated
+    # Turns are written out until types settle, as they often do in the first. Past that, it is
+    # done while the test needs no cut, or because a gradient cannot follow the host.
+    for number in itertools.count():
+        own, test, turn = (jax.random.fold_in(rng, 3 * number + k) for k in range(3))
+        if number < 2 and (results := loop.whole(values, own)) is not None:
+            return results
+        cut = differentiated or number == 0
+        if (tested := bodies.inline("test", [*values, *captured], test, cut=cut)) is None:
+            break
+        flag = scalar(tested[0], "the test")
+        if (go := bodies.fold(tested[0])) is None and not cut:
+            break
+        if not (context.static_value(flag) if go is None else go):
+            return values
+        if number == _MOST_UNROLLED and not differentiated:
+            break
+        if (after := bodies.inline("turn", [*values, *captured], turn, cut=differentiated)) is None:
+            break
+        values = after
+    return bodies.from_the_host(own, Host.loop, values, captured)
 
 
-def _executable(body: Body, tuned_for: str | None) -> Executable:
-    cache, key = _executables.setdefault(body, {}), (registry.revision, tuned_for)
-    if key not in cache:
-        block = Program[Any]().global_block()
-        names = [name for op in body.ops for name in op.input_arg_names + op.output_arg_names]
-        for name in dict.fromkeys([*body.parameters, *names, *body.results]):
-            block.declare(name, is_data=name in body.parameters)
-        for op in body.ops:
-            block.append(op)
-        plan = make_plan(block, body.parameters, body.results)
-        if unknown := plan.feeds.keys() - set(body.parameters):
-            raise InvalidValueError(f"its body reads {min(unknown)}, which is not a parameter")
-        cache[key] = Executable(plan, tuned_for)
-    return cache[key]
-
-
-def _function(
-    here: context.Context, name: str, fixed: Sequence[Any], *, patient: bool = False
-) -> Callable[[list[Any], Array], _Outcome]:
-    """A body as a function of its first parameters and a key. `fixed` are its last ones.
-
-    A `patient` one has the answers that the host gave when it paused before.
-    """
-    require(name in here.bodies, f"it has no body {name!r}")
-    body = here.bodies[name]
-    plan = _executable(body, here.tuned_for).plan
-
-    def run(varying: list[Any], key: Array) -> _Outcome:
-        count = len(varying) + len(fixed)
-        require(count == len(body.parameters), f"its body {name} does not take {count} values")
-        values = dict(zip(body.parameters, [*varying, *fixed], strict=True))
-        constants = {k: values[k] for k in body.parameters[len(varying) :]}
-        inner = here.nested(plan, values, constants, jax.random.fold_in(key, 0), patient)
-        inner.run(plan.steps)
-        results = [] if inner.progress.pause else [inner.values[x] for x in plan.fetches]
-        return results, dataclasses.replace(inner.progress, values={})
-
-    return run
-
-
-def _inline(
-    here: context.Context, name: str, varying: list[Any], fixed: Sequence[Any], key: Array
-) -> list[Any]:
-    """Applies a body as part of the enclosing program, whose cuts it shares."""
-    results, progress = _function(here, name, fixed, patient=True)(varying, key)
-    _report(here, progress, progress.outcomes)
-    if progress.pause:
-        raise context.Wait(progress.pause, progress.asked)
-    return results
-
-
-def _unrolled(
-    here: context.Context, values: list[Any], captured: Sequence[Any], rng: Array
-) -> list[Any]:
-    """Writes out each turn, with a cut at each test. It is slow, but a gradient can follow it."""
-    keys = (jax.random.fold_in(rng, number) for number in itertools.count())
-    while context.static_value(
-        scalar(_inline(here, "test", values, captured, next(keys))[0], "the test")
-    ):
-        values = _inline(here, "turn", values, captured, next(keys))
-    return values
-
-
-def _attempt(function: Any, varying: list[Any], key: Array) -> _Outcome | None:
-    """The types that a body gives, unless it needs the host. One that fails may yet never run."""
-    try:
-        outcome: _Outcome = function.eval_shape(varying, key)
-    except Error:
-        return None
-    return None if outcome[1].pause else outcome
-
-
-def _same_types(*values: Any) -> bool:
-    def described(value: Any) -> Any:
-        leaves, structure = jax.tree.flatten(value)
-        return structure, [(x.shape, x.dtype) for x in leaves]
-
-    return all(described(value) == described(values[0]) for value in values)
-
-
-def _settled(before: Any, after: Any) -> Any:
-    """A tensor array learns the shape of its elements from the first write."""
-    if isinstance(before, TensorArray) and before.is_blank and isinstance(after, TensorArray):
-        return (
-            jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), after)
-            if not after.items
-            else before
-        )
-    return before
-
-
-def _passed(progress: Progress) -> tuple[Array, ...]:
-    return tuple(jnp.ones(2, jnp.int64) for _ in progress.checks)
-
-
-def _report(here: context.Context, progress: Progress, outcomes: Sequence[Array]) -> None:
-    for (op, kind, message), outcome in zip(progress.checks, outcomes, strict=True):
-        here.checks.append((explain(kind(message), op, {}), outcome))
-
-
-def _from_the_host(
-    here: context.Context, rng: Array, method: Callable[..., Any], *arguments: Any
-) -> list[Any]:
-    bodies, tuned_for = here.bodies, here.tuned_for  # The rest of `here` belongs to this trace.
-
-    def steer(seed: Array, *arguments: Any) -> Any:
-        return method(_Host(bodies, tuned_for, {RANDOM_STATE: seed}), *arguments)
-
-    return list(context.on_host(steer, jax.random.key_data(rng), *arguments))
+class _State(NamedTuple):
+    go: Array
+    values: list[Any]
+    turns: Array
+    outcomes: Any  # Of the checks in the test, and of those in the turn.
 
 
 @dataclasses.dataclass
-class _Host:
-    """Steers in Python, with each body compiled for the shapes that it meets."""
+class _Loop:
+    """A loop whose types hold still, under `lax.while_loop` or `lax.scan`."""
 
-    bodies: Mapping[str, Body]
-    tuned_for: str | None
-    state: dict[str, Array]
+    bodies: Bodies
+    captured: Sequence[Any]
 
-    def cond(self, pred: Array, xs: Sequence[Any]) -> list[Any]:
-        return self._run("then" if pred else "otherwise", xs)
+    def __post_init__(self) -> None:
+        self.test, self.turn = (self.bodies.function(x, self.captured) for x in ("test", "turn"))
 
-    def loop(self, values: Sequence[Any], captured: Sequence[Any]) -> Sequence[Any]:
-        while scalar(self._run("test", [*values, *captured])[0], "the test"):
-            values = self._run("turn", [*values, *captured])
-        return values
+    def whole(self, values: list[Any], key: Array) -> list[Any] | None:
+        """The values after the loop, or None if it cannot be compiled as one."""
+        # Arrays that grow get room here, unless a loop around this one watches over them all.
+        watches = any(_grows(x) and not x.watched for x in values)
+        room = FIRST_ROOM
+        if (start := self._steady(with_room(values, room) if watches else values, key)) is None:
+            return None
+        advance = functools.partial(self._advance, key=key)
+        turns, last = count_turns(advance, start, self.bodies.fold) or (None, None)
+        if not watches:
+            if turns is None and self.bodies.here.differentiated:
+                turns = int(context.static_value(self._run(start, key, None)[0].turns))
+            return self._reported(*self._run(start, key, turns))
 
-    def _run(self, name: str, arguments: Sequence[Any]) -> list[Any]:
-        executable = _executable(self.bodies[name], self.tuned_for)
-        given = dict(zip(self.bodies[name].parameters, arguments, strict=True))
-        needed = {name: given[name] for name in executable.plan.feeds}
-        carried = {name: self.state[name] for name in executable.carried}
-        results, effects = executable.run(needed, carried, self.state.update)
-        if effects and (error := effects.failure()):
-            raise error
-        return results
+        counts = {i: x.count for i, x in enumerate(last or start) if _grows(x) and x.watched}
+        if turns is not None and all(count is not None for count in counts.values()):
+            start = with_room(start, int(max(counts.values(), default=0)))
+            results = self._reported(*self._run(start, key, turns))
+            return [x.trimmed(int(counts[i])) if i in counts else x for i, x in enumerate(results)]
+        room = max(room, turns or 0)
+        while (results := self._if_it_fits(with_room(start, room), key, turns)) is None:
+            room *= GROWTH
+        return unwatched(results)
+
+    def _steady(self, values: list[Any], key: Array) -> list[Any] | None:
+        """The values in a form whose types a turn leaves as they are, if there is one."""
+        if (first := attempt(self.turn, values, key)) is None:
+            return None
+        require(
+            len(first[0]) == len(values), "its body gives another number of values than it takes"
+        )
+        start = list(map(matched, values, first[0]))
+        if not (attempt(self.test, start, key) and attempt(self.turn, start, key)):
+            return None
+        return start if same_types(start, jax.eval_shape(self._advance, start, key)[1]) else None
+
+    def _advance(self, values: list[Any], key: Array) -> tuple[Array, list[Any]]:
+        go = scalar(self.test(values, key)[0][0], "the test")
+        return go, list(map(matched, self.turn(values, key)[0], values))
+
+    def _if_it_fits(self, start: list[Any], key: Array, turns: int | None) -> list[Any] | None:
+        """The values after the loop, unless an array runs out of room. The program is cut here."""
+        if self._steady(start, key) is None:
+            return self.bodies.from_the_host(key, Host.loop, start, self.captured)
+        final, parts = self._run(start, key, turns)
+        flags = [
+            outcome[0]
+            for part, outcomes in zip(parts, final.outcomes, strict=True)
+            for check, outcome in zip(part.checks, outcomes, strict=True)
+            if check.kind is ArrayFullError
+        ]
+        fits = jnp.array([1, *flags]).all()
+        if not self.bodies.here.differentiated:
+            final = context.on_host(lambda fits, final: final if fits else None, fits, final)
+            return None if final is None else self._reported(final, parts)
+        # Going backwards needs a record of each turn, and so their number.
+        turns = int(context.static_value(jnp.where(fits, final.turns, -1)))
+        return None if turns < 0 else self._reported(*self._run(start, key, turns))
+
+    def _run(
+        self, start: list[Any], key: Array, turns: int | None
+    ) -> tuple[_State, list[Progress]]:
+        """Takes that many turns, or as many as the test asks for. A failed check is the last."""
+        parts = [body.eval_shape(start, key)[1] for body in (self.test, self.turn)]
+
+        def judged(values: list[Any], count: Array, failures: Any) -> _State:
+            (go,), progress = self.test(values, jax.random.fold_in(key, 2 * count))
+            outcomes = progress.outcomes, failures
+            held = [outcome[0] != 0 for outcome in jax.tree.leaves(outcomes)]
+            return _State(jnp.stack([scalar(go, "the test"), *held]).all(), values, count, outcomes)
+
+        def step(state: _State) -> _State:
+            values, progress = self.turn(state.values, jax.random.fold_in(key, 2 * state.turns + 1))
+            values = list(map(matched, values, state.values))
+            return judged(values, state.turns + 1, progress.outcomes)
+
+        def counted(state: _State, _: None) -> tuple[_State, None]:
+            after = step(state)
+            first = functools.partial(jnp.where, state.go)
+            outcomes = jax.tree.map(first, after.outcomes, state.outcomes)
+            return after._replace(go=state.go & after.go, outcomes=outcomes), None
+
+        initial = judged(start, jnp.zeros((), jnp.int32), passed(parts[1]))
+        if turns is None:
+            return lax.while_loop(lambda state: state.go, step, initial), parts
+        return lax.scan(counted, initial, length=turns)[0], parts
+
+    def _reported(self, final: _State, parts: Sequence[Progress]) -> list[Any]:
+        for part, outcomes in zip(parts, final.outcomes, strict=True):
+            self.bodies.report(part, outcomes)
+        return list(final.values)
+
+
+def _grows(value: Any) -> bool:
+    return isinstance(value, TensorArray) and value.grows
