@@ -35,6 +35,7 @@ def as_prefix(prefix: PathLike) -> Path:
 
 def as_program(program: Program | None, caller: str) -> Program:
     program = default_main_program() if program is None else program
+    program = getattr(program, "_program", program)  # A CompiledProgram stands for its own.
     check_type(program, "the program", Program, caller)
     return program
 

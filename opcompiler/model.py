@@ -12,8 +12,9 @@ from opcompiler.feeds import Feed
 from opcompiler.formats import netdef
 from opcompiler.formats.finding import Format, find
 from opcompiler.formats.graphdef import reader as graphdef
-from opcompiler.formats.paddle import pdmodel
-from opcompiler.formats.paddle.weights import Layout, chosen, write
+from opcompiler.formats.paddle import pdmodel, pir
+from opcompiler.formats.paddle.weights import Layout, chosen, layout_of, write
+from opcompiler.formats.paddle.weights import find as find_weights
 from opcompiler.framework import Names, Program, Variable, names_of
 from opcompiler.ir import archive, files
 from opcompiler.ir.archive import Archive
@@ -79,11 +80,10 @@ def read(path: Path, weights: Path | None) -> tuple[Archive[Program], Layout | N
     if found is Format.PDMODEL:
         return pdmodel.read(path, weights)
     if found is Format.PIR:
-        from opcompiler.formats.paddle import pir  # TEMPORARY
-
-        if weights is not None and weights.is_dir():
-            weights /= f"{path.stem}.pdiparams"
-        return pir.read(path, weights), Layout.COMBINED
+        contents = pir.read(path, weights)
+        if not contents.state:
+            return contents, Layout.COMBINED
+        return contents, layout_of(find_weights(path, weights, contents.state))
     if found is Format.NETDEF:
         return netdef.read(path, weights), None
     if weights is not None:

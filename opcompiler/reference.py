@@ -1,12 +1,26 @@
 """Describes the registered ops in words, from their definitions."""
 
 import inspect
+import re
 import typing
 from typing import Any
 
 import numpy as np
 
-from opcompiler.lowering.registry import Input, OpDef
+from opcompiler.lowering.registry import Input, OpDef, registered
+
+_DIALECTS = {
+    "paddle": "Paddle",
+    "caffe2": "Caffe2",
+    "tf": "TensorFlow",
+    "native": "Of no framework",
+}
+_HEADING = """# Ops
+
+`opcompiler ops --markdown` writes this page from the ops' definitions, and `opcompiler ops NAME`
+prints one in full. `X?` is an optional input and `X[]` a list. Attributes have their defaults,
+and a list of values after one is all that it accepts.
+"""
 
 
 def summary(definition: OpDef) -> str:
@@ -28,6 +42,47 @@ def describe(definition: OpDef) -> str:
     if definition.ignores:
         lines.append(f"No effect:  {', '.join(sorted(definition.ignores))}")
     return "\n".join(lines)
+
+
+def facts(definition: OpDef) -> dict[str, Any]:
+    """What `describe` says, as plain data."""
+    return {
+        "type": definition.type,
+        "description": inspect.getdoc(definition.function) or "",
+        "inputs": [spec.slot for spec in definition.inputs],
+        "outputs": definition.outputs,
+        "attributes": {name: _attribute(parameter) for name, parameter in definition.attrs.items()},
+        "no_effect": sorted(definition.ignores),
+    }
+
+
+def page() -> str:
+    """The reference page of the built-in ops, a row for each."""
+    lines = [_HEADING]
+    for package, title in _DIALECTS.items():
+        lines += [f"## {title}", "", "| Op | Slots | Attributes | Meaning |", "| --- " * 4 + "|"]
+        for _, definition in sorted(registered().items()):
+            if str(definition.function.__module__).startswith(f"opcompiler.lowering.{package}."):
+                lines.append(_row(definition))
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _row(definition: OpDef) -> str:
+    inputs = (x.slot + "[]" * x.many + "?" * x.optional for x in definition.inputs)
+    attrs = (_attribute(x).replace(" = ", "=", 1) for x in definition.attrs.values())
+    cells = [
+        f"`{definition.type}`",
+        f"{', '.join(inputs)} → {', '.join(definition.outputs)}".strip(),
+        " ".join(f"`{text}`" for text in attrs),
+        re.sub(r"(`[^`]*`)|([*<]|(?<=\])\()", _escaped, summary(definition)),
+    ]
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """Leaves code as it is, and keeps a formula from being read as emphasis, a tag or a link."""
+    return match[1] or f"\\{match[2]}"
 
 
 def _slot(spec: Input) -> str:

@@ -13,6 +13,19 @@ from opcompiler.checkpoints import (
     save,
     set_program_state,
 )
+from opcompiler.fluid._modules import explaining
+from opcompiler.fluid.reader import (
+    DataLoader,
+    PyReader,
+    batch,
+    buffered,
+    cache,
+    chain,
+    firstn,
+    map_readers,
+    shuffle,
+    xmap_readers,
+)
 from opcompiler.formats.paddle import weights, writer
 from opcompiler.formats.paddle.weights import Layout
 from opcompiler.framework import Names, Program, Variable, names_of
@@ -22,19 +35,30 @@ from opcompiler.model import PathLike, stored_values
 from opcompiler.validation import check_type
 
 __all__ = [
+    "DataLoader",
+    "PyReader",
+    "batch",
+    "buffered",
+    "cache",
+    "chain",
+    "firstn",
     "load",
     "load_inference_model",
     "load_params",
     "load_persistables",
     "load_program_state",
     "load_vars",
+    "map_readers",
     "save",
     "save_inference_model",
     "save_params",
     "save_persistables",
     "save_vars",
     "set_program_state",
+    "shuffle",
+    "xmap_readers",
 ]
+__getattr__ = explaining(__name__)
 
 
 def save_vars(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opcompiler.formats import netdef
 from opcompiler.formats.graphdef import reader as graphdef
-from opcompiler.formats.paddle import pdiparams, pdmodel, pdparams
+from opcompiler.formats.paddle import pdiparams, pdmodel, pdparams, pir
 from opcompiler.formats.paddle.weights import head_of
 from opcompiler.ir import archive, files
 from opcompiler.ir.errors import InvalidValueError, MissingFileError
@@ -15,12 +15,6 @@ _TWINS = {".json": ".pdmodel", ".pbtxt": ".pb"}
 # Files that lie beside models, and may start as one does.
 _COMPANION_SUFFIXES = {".yml", ".yaml", ".txt", ".md", ".cfg", ".log", ".safetensors"}
 _COMPANION_WORDS = ("init", "startup")
-
-
-def _pir():  # TEMPORARY
-    from opcompiler.formats.paddle import pir
-
-    return pir
 
 
 class Format(enum.Enum):
@@ -33,7 +27,7 @@ class Format(enum.Enum):
 
 _TESTS = {
     Format.PDMODEL: pdmodel.is_pdmodel,
-    Format.PIR: lambda head: head[:1] == b"{" and getattr(_pir(), 'is_pir', lambda h: False)(head),
+    Format.PIR: pir.is_pir,
     Format.OURS: archive.is_archive,
     Format.GRAPHDEF: graphdef.is_graphdef,
     Format.NETDEF: netdef.is_netdef,

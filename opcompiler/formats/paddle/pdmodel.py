@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opcompiler.formats.paddle import pdiparams, training, weights
+from opcompiler.formats.paddle.blocks import structured
 from opcompiler.formats.paddle.operators import operator
 from opcompiler.formats.paddle.schema import Kind, ProgramDesc
 from opcompiler.formats.paddle.weights import Layout, State
@@ -54,7 +55,7 @@ def read(path: Path, given: Path | None) -> tuple[Archive[Program], Layout]:
     needed = [variable for variable in stored if variable.name in used]
     state, layout = {}, Layout.COMBINED
     if stored or given:
-        suffixes = [".pdparams", ".pdiparams"] if spare else [".pdiparams", ".pdparams"]
+        suffixes = weights.SUFFIXES[::-1] if spare else weights.SUFFIXES
         place = weights.find(path, given, (variable.name for variable in needed), suffixes)
         layout = weights.layout_of(place)
         if layout is Layout.SEPARATE:
@@ -100,9 +101,10 @@ def _description(desc: Any, file_name: str) -> Description:
     feeds = _by_column(blocks[0], "feed", lambda op: op.output("Out"))
     feeds += _by_column(blocks[0], "read", lambda op: op.output("Out"))
     fetches = _by_column(blocks[0], "fetch", lambda op: op.input("X"))
-    whole = [
-        op for op in blocks[0] if op.type not in ("feed", "fetch") and not readers & _names([op])
-    ]
+    whole = [op for op in blocks[0] if readers.isdisjoint(_names([op]))]
+    for name in feeds or [variable.name for variable in declared if variable.need_check_feed]:
+        if name in variables:
+            variables[name].is_data = True
     forward = training.forward_part(whole, variables, fetches)
     for op in itertools.chain(*blocks):  # What ops overwrite, as running statistics, is not learnt.
         for name in op.output_arg_names:
@@ -111,11 +113,8 @@ def _description(desc: Any, file_name: str) -> Description:
     if len(forward) < len(whole):
         for name in training.stopped(forward, variables):
             variables[name].stop_gradient = True
-    try:  # TEMPORARY
-        from opcompiler.formats.paddle.blocks import structured
-    except ModuleNotFoundError:
-        structured = lambda blocks, variables: blocks[0]
     ops = structured([forward, *blocks[1:]], variables)
+    ops = [op for op in ops if op.type not in ("feed", "fetch")]
 
     program = Program()
     block, used = program.global_block(), _names(ops).union(feeds, fetches)

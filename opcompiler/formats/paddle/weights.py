@@ -15,6 +15,7 @@ from opcompiler.ir.program import Variable
 
 State: TypeAlias = dict[str, NDArray[Any]]
 
+SUFFIXES = (".pdiparams", ".pdparams")
 _USUAL_NAMES = ["__params__", "params", "__variables__"]
 
 
@@ -44,7 +45,9 @@ def file_of(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def find(program: Path, given: Path | None, names: Iterable[str], suffixes: Sequence[str]) -> Path:
+def find(
+    program: Path, given: Path | None, names: Iterable[str], suffixes: Sequence[str] = SUFFIXES
+) -> Path:
     """The file or folder with the weights of a program: beside it, unless a place is `given`."""
     if given is not None and not given.is_dir():
         prefixed = (Path(f"{given}{suffix}") for suffix in ["", *suffixes])

@@ -1,0 +1,97 @@
+"""Tells what in a saved model would be refused, without running it or reading its weights."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from opcompiler.formats import netdef, schema
+from opcompiler.formats.finding import Format, find
+from opcompiler.formats.netdef_schema import NetDef
+from opcompiler.formats.paddle import pdmodel, pir
+from opcompiler.ir import files
+from opcompiler.ir.errors import Error
+from opcompiler.ir.program import Operator, Variable, with_nested
+from opcompiler.lowering import attributes, registry
+from opcompiler.lowering.inference import Type, infer
+from opcompiler.model import read
+
+_UNKNOWN = Type(None, None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Refusal:
+    op: str
+    cause: str
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """`ops` and `missing` count the ops of each type."""
+
+    model: Path
+    supported: bool
+    ops: Mapping[str, int]
+    missing: Mapping[str, int]
+    refused: Sequence[Refusal]
+
+
+def audit(path: Path) -> Audit:
+    path, found = find(path)
+    ops, variables = _program(path, found)
+    counts = dict(sorted(collections.Counter(op.type for op in with_nested(ops)).items()))
+    known = {*registry.registered(), registry.GRADIENTS}
+    missing = {name: count for name, count in counts.items() if name not in known}
+    declared = {name: Type(x.dtype, x.shape) for name, x in variables.items()}
+    causes = collections.Counter(_refusals(ops, declared))
+    refused = [Refusal(*key, count) for key, count in sorted(causes.items())]
+    return Audit(path, not (missing or refused), counts, missing, refused)
+
+
+def _program(path: Path, found: Format) -> tuple[Sequence[Operator], Mapping[str, Variable]]:
+    if found is Format.NETDEF:
+        net = schema.parse(NetDef, path)
+        with files.about(path):
+            return [netdef._operator(desc, path, index) for index, desc in enumerate(net.op)], {}
+    if found is Format.PDMODEL:
+        block = pdmodel.describe(path).program.global_block()
+    elif found is Format.PIR:
+        block = pir.read_program(path).program.global_block()
+    else:
+        block = read(path, None)[0].program.global_block()
+    return block.ops, block.vars
+
+
+def _refusals(ops: Sequence[Operator], declared: Mapping[str, Type]) -> Iterator[tuple[str, str]]:
+    """Builds the program again, as far as types are known, and goes on after each refusal."""
+    types = dict(declared)
+    for op in ops:
+        for body in op.bodies.values():
+            yield from _refusals(body.ops, {})
+        inferred = {}
+        if definition := registry.registered().get(op.type):
+            try:
+                causes = list(_unknown_parts(definition.named(op), definition))
+                if not causes:
+                    inferred = infer(op, {x: types.get(x, _UNKNOWN) for x in op.input_arg_names})
+            except Error as error:
+                causes = [str(error).splitlines()[0].removeprefix(f"{op.type}: ")]
+            yield from ((op.type, cause) for cause in causes)
+        for name in op.output_arg_names:
+            types[name] = inferred.get(name) or declared.get(name, _UNKNOWN)
+
+
+def _unknown_parts(op: Operator, definition: registry.OpDef) -> Iterator[str]:
+    """Every slot and attribute that is at fault, where a run would name only the first."""
+    inputs = {spec.slot for spec in definition.inputs}
+    yield from (f"unknown input {slot!r}" for slot in op.inputs if slot not in inputs)
+    yield from (f"unknown output {slot!r}" for slot in op.outputs if slot not in definition.outputs)
+    for name, value in op.attrs.items():
+        if name in definition.attrs:
+            try:
+                attributes.convert(value, definition.attrs[name].annotation)
+            except Error as error:
+                yield f"attribute {name}: {error}"
+        elif name not in definition.ignores and not attributes.has_no_effect(name, value):
+            yield f"unknown attribute {name!r}"
