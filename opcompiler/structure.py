@@ -11,7 +11,7 @@ def derived(place: Operator, op_type: str, source: str | None, target: str) -> O
     """An op from X to Out, with the scope and the origin of `place`."""
     inputs = {} if source is None else {"X": (source,)}
     outputs = {"Out": (target,)}
-    return dataclasses.replace(place, type=op_type, inputs=inputs, outputs=outputs, attrs={})
+    return dataclasses.replace(place, type=op_type, inputs=inputs, outputs=outputs, attrs={}, bodies={})
 
 
 def written(ops: Iterable[Operator]) -> list[str]:

@@ -109,7 +109,7 @@ class _Structurer:
             for name, reader in sources(ops).items()
             if self._homes.get(name) == path and (len(path) > 1 or name not in self._inputs)
         ]
-        return [dataclasses.replace(op, bodies={}, training_only=False) for op in unset] + ops
+        return [dataclasses.replace(op, training_only=False) for op in unset] + ops
 
     def _inner(self, op: Operator) -> Iterator[Operator]:
         for member in self._blocks[op.attr("sub_block")] if op.type in _BLOCKS else ():

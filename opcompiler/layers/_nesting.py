@@ -1,0 +1,150 @@
+"""Gathers the ops that a callback appends, to make them a body of a conditional or a loop."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from opcompiler import structure
+from opcompiler.framework import Block, default_main_program, default_startup_program, new_operator
+from opcompiler.ir.dtypes import FREE, Shape
+from opcompiler.ir.errors import InvalidValueError
+from opcompiler.ir.passes import downstream, sources, upstream
+from opcompiler.ir.program import DEEPEST, Operator
+from opcompiler.lowering.inference import Type
+from opcompiler.lowering.registry import GRADIENTS
+
+_depth = contextvars.ContextVar("depth", default=0)
+
+
+@dataclasses.dataclass
+class Recording:
+    """A body's ops, and the types that it leaves in the outer variables that it writes."""
+
+    ops: list[Operator] = dataclasses.field(default_factory=list)
+    writes: dict[str, Type] = dataclasses.field(default_factory=dict)
+
+
+def current_block() -> Block:
+    return default_main_program().global_block()
+
+
+@contextlib.contextmanager
+def undone_on_error() -> Iterator[None]:
+    """Leaves the default programs as they were, if what is inside raises."""
+    blocks = current_block(), default_startup_program().global_block()
+    saved = [(block, len(block.ops), _types(block)) for block in blocks]
+    try:
+        yield
+    except BaseException:
+        for block, count, types in saved:
+            _rewind(block, count, types, block.vars.keys() - types.keys())
+        raise
+
+
+@contextlib.contextmanager
+def recording(*, repeats: bool = False) -> Iterator[Recording]:
+    """Takes the ops that are appended inside out of the program, with their temporaries."""
+    if _depth.get() == DEEPEST:
+        raise InvalidValueError(f"conditionals and loops nest up to {DEEPEST} deep")
+    block, body = current_block(), Recording()
+    count, types = len(block.ops), _types(block)
+    token = _depth.set(_depth.get() + 1)
+    try:
+        yield body
+    finally:
+        _depth.reset(token)
+
+    hoisted = _outer_gradients(block.ops[:count], block.ops[count:], repeats)
+    ops = [op for op in block.ops[count:] if op not in hoisted]
+    own = {k for k, x in block.vars.items() if not (k in types or x.persistable or x.is_data)}
+    own.difference_update(structure.written(hoisted))
+    body.ops = [_unset(op, name) for name, op in sources(ops).items() if name in own]
+    for op in ops:
+        stopped = [x for x in op.output_arg_names if block.vars[x].stop_gradient]
+        body.ops += [op, *(structure.derived(op, "oc.stop_gradient", x, x) for x in stopped)]
+    body.writes = {name: block._type(name) for name in structure.written(ops) if name not in own}
+    _rewind(block, count, types, own)
+    for op in hoisted:
+        block.append(op)
+
+
+def append_conditional(pred: str, then: Recording, otherwise: Recording) -> None:
+    outputs = list(then.writes | otherwise.writes)
+    op = structure.conditional(new_operator(""), pred, then.ops, otherwise.ops, outputs)
+    _append(op, [then, otherwise])
+
+
+def append_loop(flag: str, turn: Recording) -> None:
+    _append(structure.loop(new_operator(""), flag, turn.ops, [*turn.writes]), [turn, Recording()])
+
+
+def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
+    """The sizes that they all share."""
+    known = [shape for shape in shapes if shape is not None]
+    if len(set(map(len, known))) != 1:
+        return None
+    return tuple(xs[0] if len(set(xs)) == 1 else FREE for xs in zip(*known, strict=True))
+
+
+def _append(op: Operator, ways: Sequence[Recording]) -> None:
+    """Appends an op that takes one of `ways`, and gives what it writes the type of any."""
+    block = current_block()
+    if not op.output_arg_names:
+        return
+    if not _depth.get():
+        made = set(structure.written(block.ops))
+        for name in op.output_arg_names:
+            outside = block.vars[name].persistable or block.vars[name].is_data
+            if name in op.input_arg_names and not (outside or name in made):
+                block.append(_unset(op, name))
+    block.append(op)
+    for name in op.output_arg_names:
+        types = [way.writes.get(name) or block._type(name) for way in ways]
+        dtype = next((x.dtype for x in types if x.dtype is not None), None)
+        common, variable = Type(dtype, common_shape(x.shape for x in types)), block.vars[name]
+        if (variable.is_data or variable.persistable) and variable.shape is not None:
+            block._overwritten[name] = common
+        else:
+            variable.dtype, variable.shape = common
+
+
+def _unset(place: Operator, name: str) -> Operator:
+    return structure.derived(place, "oc.unset", None, name)
+
+
+def _outer_gradients(outer: list[Operator], ops: list[Operator], repeats: bool) -> list[Operator]:
+    """The gradient ops of a body that pass through ops outside it, and so have to go there."""
+    found = []
+    for index, op in enumerate(ops):
+        if op.type == GRADIENTS:
+            inside = upstream(ops[:index], op.input("Targets") + op.input("Cotangents"))
+            crossing = upstream(outer, [*sources(inside), *op.input("Targets")])
+            if downstream(crossing, op.input("Inputs")):
+                if inside or repeats:
+                    raise InvalidValueError(
+                        f"the gradient at {op.origin} passes through ops outside its branch or "
+                        "loop; build those inside it too, or take the gradient outside"
+                    )
+                found.append(op)
+    return found
+
+
+def _types(block: Block) -> dict[str, Any]:
+    return {k: (x.dtype, x.shape, block._overwritten.get(k)) for k, x in block.vars.items()}
+
+
+def _rewind(block: Block, count: int, types: dict[str, Any], dropped: Iterable[str]) -> None:
+    """Removes all but `count` ops, and what they did to the variables."""
+    changed = {name for op in block.ops[count:] for name in op.output_arg_names}
+    del block.ops[count:]
+    block.version += 1
+    for name in list(dropped):
+        del block.vars[name]
+    for name in changed:
+        block._overwritten.pop(name, None)
+        if name in types:
+            block.vars[name].dtype, block.vars[name].shape, overwritten = types[name]
+            if overwritten:
+                block._overwritten[name] = overwritten
