@@ -17,7 +17,7 @@ from opcompiler.ir.program import Program
 
 P = TypeVar("P", bound=Program[Any])
 
-FORMAT_VERSION = 2  # Version 1 is the same, with no bodies in the text.
+FORMAT_VERSION = 3  # The text of version 2 has no lod_level, and that of 1 no bodies either.
 _VERSION_KEY = "opcompiler"
 _STATE_PREFIX = "state/"  # Keeps a variable's name from clashing with safetensors' own key.
 

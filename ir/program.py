@@ -40,6 +40,7 @@ class Variable:
     stop_gradient: bool = False
     learning_rate: float = 1.0  # A parameter's multiple of the optimizer's rate.
     origin: str = ""  # Where the user's code declared it.
+    lod_level: int = 0  # How deeply an input is declared to nest sequences.
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)

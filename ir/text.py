@@ -88,6 +88,8 @@ def _kinds(variable: Variable) -> str:
 
 def declaration(variable: Variable) -> str:
     text = f"{_name(variable.name)}: {format_type(variable.dtype, variable.shape)}"
+    if variable.lod_level:
+        text += f" lod_level {variable.lod_level}"
     if variable.stop_gradient:
         text += " stop_gradient"
     if variable.learning_rate != 1:
@@ -162,6 +164,7 @@ class _LineReader:
             name,
             dtype=None if self.take("?") else as_dtype(self.name()),
             shape=tuple(self.until("]", self.size)) if self.take("[") else None,
+            lod_level=self.value(int) if self.take("lod_level") else 0,
             stop_gradient=self.take("stop_gradient"),
             learning_rate=self.value(int, float) if self.take("learning_rate") else 1.0,
             **fields,

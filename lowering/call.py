@@ -10,7 +10,8 @@ from jax import lax
 from opcompiler.ir.dtypes import as_dtype, format_type, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator
-from opcompiler.lowering import context, registry
+from opcompiler.lowering import context, registry, rowwise
+from opcompiler.lowering.ragged import Ragged, like, rows_of
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.tensor_array import TensorArray
 
@@ -83,8 +84,8 @@ def call(
     try:
         op = definition.named(op)
         keywords = {**definition.bind(op), **(attrs or {})}
-        with jax.named_scope(label(op)):
-            inputs = {name: values[name] for name in op.input_arg_names}
+
+        def lower(inputs: Mapping[str, Any]) -> dict[str, Any]:
             # With a gradient of its own, the function need not be one that JAX can differentiate.
             given = jax.tree.map(_detached, inputs) if definition.gradient else inputs
             positional = arguments(op, given)
@@ -92,8 +93,16 @@ def call(
                 keywords[registry.RANDOM_KEY] = surroundings.new_key()
             outputs = _outputs(op, definition, definition.function(*positional, **keywords))
             if definition.gradient:
-                return with_gradient(definition.gradient, op, inputs, outputs)
+                rows = ({k: rows_of(x) for k, x in side.items()} for side in (inputs, outputs))
+                attached = with_gradient(definition.gradient, op, *rows)
+                return {name: like(outputs[name], x) for name, x in attached.items()}
             return outputs
+
+        with jax.named_scope(label(op)):
+            inputs = {name: values[name] for name in op.input_arg_names}
+            if op.bodies or any(spec.takes_ragged for spec in definition.inputs):
+                return lower(inputs)
+            return rowwise.apply(lower, inputs)
     except Error as error:
         raise explain(error, op, values) from None
     except Exception as error:
@@ -147,7 +156,22 @@ def _argument(spec: registry.Input, op: Operator, values: Mapping[str, jax.Array
             raise InvalidTypeError(f"input {spec.slot} is {x.dtype}, expected {spec.kind.name}")
     if not arrays:
         return spec.default
+    if not op.bodies:
+        arrays = [_as_taken(spec, x) for x in arrays]
     return arrays if spec.many else arrays[0]
+
+
+def _as_taken(spec: registry.Input, x: Any) -> Any:
+    """An input with or without its sequences, as the op's function is annotated."""
+    if isinstance(x, Ragged) and not spec.takes_ragged:
+        return x.trimmed(context.static_value).rows
+    if spec.takes_dense or (isinstance(x, Ragged) and x.lod):
+        return x
+    if context.types_only():  # Only the feed will tell how many sequences there are.
+        return Ragged(x, (jnp.zeros(context.any_size() + 1, jnp.int32),) * 2)
+    raise InvalidValueError(
+        f"input {spec.slot} is not divided into sequences; feed one from create_lod_tensor"
+    )
 
 
 def _outputs(op: Operator, definition: registry.OpDef, result: Any) -> dict[str, jax.Array]:
@@ -170,6 +194,8 @@ def _outputs(op: Operator, definition: registry.OpDef, result: Any) -> dict[str,
 def _strongly_typed(value: Any) -> Any:
     if isinstance(value, TensorArray):
         return value
+    if isinstance(value, Ragged):
+        return like(value, _strongly_typed(value.rows)).refilled()
     x = value if isinstance(value, jax.Array) else jnp.asarray(value)
     dtype = as_dtype(x.dtype)
     return lax.convert_element_type(x, dtype) if x.weak_type else x

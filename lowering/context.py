@@ -59,6 +59,11 @@ def static_value(x: ArrayLike) -> HostArray:
     return current.get().read(x) if isinstance(x, jax.core.Tracer) else np.asarray(x)
 
 
+def any_size() -> Any:
+    """While a program is built, a size that only the data will tell."""
+    return static_value(jnp.zeros((), jnp.int32)).item()
+
+
 def on_host(function: Callable[..., Any], *arguments: Any) -> Any:
     """What a Python function gives for the values of some arrays. The program is cut here.
 

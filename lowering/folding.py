@@ -16,6 +16,7 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering import jaxprs
 from opcompiler.lowering.checks import is_free
 from opcompiler.lowering.context import HostArray, Wait
+from opcompiler.lowering.ragged import Ragged
 from opcompiler.lowering.tensor_array import TensorArray
 
 _LARGEST = 1024  # Elements. Anything larger is data, not arithmetic on shapes.
@@ -60,8 +61,8 @@ class Folder:
         op = self._producers.get(name)
         if op is None:
             return _Unknown() if (value := self.outside(name)) is None else value
-        is_list = isinstance(values.get(name), TensorArray)
-        if is_list or op.bodies or not all(n in values for n in op.input_arg_names):
+        has_parts = isinstance(values.get(name), Ragged | TensorArray)
+        if has_parts or op.bodies or not all(n in values for n in op.input_arg_names):
             return _Unknown()
         names = list(dict.fromkeys(op.input_arg_names))
 

@@ -17,6 +17,7 @@ from opcompiler.lowering import registry
 from opcompiler.lowering.call import call, validate
 from opcompiler.lowering.checks import Size, UndecidedError, is_free
 from opcompiler.lowering.context import Context, HostArray
+from opcompiler.lowering.ragged import rows_of
 
 _SAMPLE_SIZES = (40320, 80640)  # Many factors, so that most reshapes and strides divide them.
 
@@ -131,7 +132,7 @@ class _Prober:
 
         def lower(values: dict[str, jax.Array], floats: dict[str, float]) -> list[jax.Array]:
             outputs = call(self.op, values, Context(read, types_only=True), floats)
-            return [outputs[name] for name in self.op.output_arg_names]
+            return [rows_of(outputs[name]) for name in self.op.output_arg_names]
 
         values = {
             name: jax.ShapeDtypeStruct(

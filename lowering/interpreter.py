@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.ir.dtypes import is_floating
-from opcompiler.ir.errors import Error
+from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.lowering import keys
 from opcompiler.lowering.call import call, explain, label
@@ -22,6 +22,7 @@ from opcompiler.lowering.checks import require_same_dtype, require_shape
 from opcompiler.lowering.context import Context, HostArray, Wait
 from opcompiler.lowering.folding import Folder
 from opcompiler.lowering.plan import Plan, draws_random_numbers
+from opcompiler.lowering.ragged import Ragged, count_of, is_padded, like, masked, resized, rows_of
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import Backward, Step, operators
 
@@ -102,6 +103,9 @@ class Interpreter:
         context = self._context(op, inputs)
         try:
             outputs = call(op, inputs, context)
+            for name, x in outputs.items():  # State is dense.
+                if isinstance(x, Ragged) and name in self.plan.updates.values():
+                    outputs[name] = x.trimmed(context.read).rows
         except Wait as wait:
             self.progress.pause, self.progress.asked = wait.args
             outputs = {}
@@ -171,11 +175,14 @@ class Interpreter:
         ]
         if self.plan.detached:
             stops.append(name in self.plan.detached)
-        return _stop_gradients(self.values[name], tuple(stops))
+        value: jax.Array = self.values[name]
+        if any(stops):
+            value = like(value, _stop_gradients(rows_of(value), tuple(stops)))
+        return value
 
     def _nudged(self, values: Values) -> Values:
         for nudges in self.nudges:
-            values |= {name: values[name] + nudges[name] for name in values if name in nudges}
+            values |= {k: like(x, rows_of(x) + nudges[k]) for k, x in values.items() if k in nudges}
         return values
 
     def _backward(self, step: Backward) -> Values:
@@ -186,7 +193,8 @@ class Interpreter:
 
         def forward(variables: Values) -> tuple[Values, Progress]:
             child = copy.copy(self)
-            child.values = self.values | {k: v for k, v in variables.items() if k not in inner}
+            given = {k: like(self.values[k], v) for k, v in variables.items() if k not in inner}
+            child.values = self.values | given
             child.progress = Progress()
             child.enclosing = (step, *self.enclosing)
             child.nudges = (*self.nudges, {k: v for k, v in variables.items() if k in inner})
@@ -218,7 +226,7 @@ class Interpreter:
             return {}
         with jax.named_scope(label(op)):
             outputs = {
-                grad: grads[name] if name in grads else jnp.zeros_like(self.values[name])
+                grad: _gradient_of(self.values[name], grads.get(name))
                 for grad, name in zip(op.outputs["Grads"], inputs, strict=True)
             }
         return {**progress.values, **self._nudged(outputs)}
@@ -227,17 +235,36 @@ class Interpreter:
         """Sums the cotangents given for each target. One that is not given is all ones."""
         totals: Values = {}
         for name, given in itertools.zip_longest(op.input("Targets"), op.input("Cotangents")):
-            target = self.values[name]
-            cotangent = jnp.ones_like(target) if given is None else self._read(op, given)
+            target: Any = self.values[name]
+            cotangent = jnp.ones_like(rows_of(target)) if given is None else self._read(op, given)
             require_same_dtype(cotangent, target)
+            cotangent = self._matched(op, target, cotangent) if given else cotangent
             require_shape(cotangent, target.shape, f"{given}, the cotangent of {name},")
+            if is_padded(target):
+                cotangent = masked(cotangent, count_of(target))
             if name in results:
                 totals[name] = totals[name] + cotangent if name in totals else cotangent
         return totals
 
+    def _matched(self, op: Operator, target: Any, cotangent: Any) -> jax.Array:
+        """The rows of a cotangent, with as much padding as its target has."""
+        rows: jax.Array = rows_of(cotangent)
+        if not (rows.ndim and target.shape and (is_padded(target) or is_padded(cotangent))):
+            return rows
+        found, wanted = (count_of(x) for x in (cotangent, target))
+        message = "a cotangent has {} rows, and its target has another number"
+        self.progress.checks += (Check(op, InvalidValueError, message),)
+        self.progress.outcomes += (jnp.array([found == wanted, found], jnp.int64),)
+        return resized(rows, target.shape[0])
+
 
 def _floating(values: Mapping[str, Any]) -> Values:
-    return {name: x for name, x in values.items() if x is not None and is_floating(x.dtype)}
+    return {k: rows_of(x) for k, x in values.items() if x is not None and is_floating(x.dtype)}
+
+
+def _gradient_of(x: Any, rows: jax.Array | None) -> Any:
+    gradient = like(x, jnp.zeros_like(rows_of(x)) if rows is None else rows)
+    return gradient.refilled() if is_padded(gradient) else gradient
 
 
 def _blaming(op: Operator, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,6 +18,7 @@ from opcompiler.ir.errors import (
 )
 from opcompiler.ir.program import AFTER, POSITIONAL, Operator, Slots, with_nested
 from opcompiler.lowering import attributes
+from opcompiler.lowering.ragged import Ragged
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,6 +36,7 @@ Float: TypeAlias = Annotated[Array, Kind("floating-point", is_floating)]
 Flag: TypeAlias = Annotated[Array, Kind("bool", lambda t: t == "bool")]
 Index: TypeAlias = Annotated[Array, Kind("int32 or int64", lambda t: t in ("int32", "int64"))]
 Number: TypeAlias = Annotated[Array, Kind("numeric", lambda t: t != "bool")]
+RaggedFloat: TypeAlias = Annotated[Ragged, Kind("floating-point", is_floating)]
 
 Values: TypeAlias = dict[str, Array]
 Gradient: TypeAlias = Callable[[Operator, Values, Values, Values], Values]
@@ -53,6 +55,8 @@ class Input:
     default: Any
     many: bool
     kind: Kind | None
+    takes_ragged: bool  # If not, `rowwise` applies the op to a ragged input's rows.
+    takes_dense: bool
 
     @property
     def optional(self) -> bool:
@@ -200,7 +204,8 @@ def _input(slot: str, parameter: inspect.Parameter) -> Input:
         parts += typing.get_args(part)
     many = any((typing.get_origin(part) or part) in (list, Sequence) for part in parts)
     kind = next((part for part in parts if isinstance(part, Kind)), None)
-    return Input(slot, parameter.default, many, kind)
+    ragged, dense = (any(part is wanted for part in parts) for wanted in (Ragged, Array))
+    return Input(slot, parameter.default, many, kind, ragged, dense or not ragged)
 
 
 def registered() -> Mapping[str, OpDef]:

@@ -18,6 +18,7 @@ from opcompiler.compiler import Compiled, compile
 from opcompiler.custom_gradient import register_gradient
 from opcompiler.eager import disable_static, enable_static, in_dygraph_mode, to_tensor
 from opcompiler.executor import CPUPlace, CUDAPlace, Executor, TPUPlace
+from opcompiler.explorer import explore
 from opcompiler.framework import (
     Block,
     Program,
@@ -35,10 +36,12 @@ from opcompiler.ir.errors import Error, UnsupportedOpError
 from opcompiler.ir.program import Operator
 from opcompiler.layer_helper import LayerHelper, ParamAttr
 from opcompiler.layers import bmm, histogram
+from opcompiler.lod import LoDTensor, create_lod_tensor
 from opcompiler.lowering.context import static_value
 from opcompiler.lowering.host import register_numpy_op
 from opcompiler.lowering.registry import register_op
 from opcompiler.model import Model, load, restore, save
+from opcompiler.profiling import profile
 from opcompiler.scope import Scope, global_scope, scope_guard, seed
 from opcompiler.stripping import strip_unused
 from opcompiler.validation import check_type, check_variable_and_dtype
@@ -58,6 +61,7 @@ __all__ = [
     "Executor",
     "GradientStats",
     "LayerHelper",
+    "LoDTensor",
     "Model",
     "Operator",
     "ParamAttr",
@@ -74,11 +78,13 @@ __all__ = [
     "check_type",
     "check_variable_and_dtype",
     "compile",
+    "create_lod_tensor",
     "data",
     "default_main_program",
     "default_startup_program",
     "disable_static",
     "enable_static",
+    "explore",
     "float16",
     "float32",
     "float64",
@@ -96,6 +102,7 @@ __all__ = [
     "metrics",
     "name_scope",
     "optimizer",
+    "profile",
     "program_guard",
     "register_gradient",
     "register_numpy_op",

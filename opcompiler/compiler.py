@@ -20,6 +20,7 @@ from opcompiler.lowering import hlo
 from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Arguments, Executable
 from opcompiler.lowering.plan import RANDOM_STATE, Plan, Source, make_plan, runs_on_host
+from opcompiler.lowering.ragged import Ragged
 from opcompiler.lowering.schedule import operators
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
@@ -197,12 +198,22 @@ def _arguments(executable: Executable, state: Mapping[str, Any], feed: feeds.Fee
     return START, feeds.gather(plan, feed) | constant, carried
 
 
+def _known(counts: jax.Array) -> Any:
+    if isinstance(counts, jax.core.Tracer):
+        raise InvalidValueError(
+            "the number of rows of a fetch depends on the data, which jax.jit, jax.vmap and "
+            "export cannot follow; use an Executor, or call compiled.fn on arrays"
+        )
+    return counts
+
+
 def _apply(
     executable: Executable, state: Mapping[str, Any], feed: feeds.Feed
 ) -> tuple[list[jax.Array], State]:
     with jax.enable_x64(True):
         _, values, carried = _arguments(executable, state, feed)
         fetches, effects = executable.run(values, carried, keep=lambda _: None)
+        fetches = [x.trimmed(_known).rows if isinstance(x, Ragged) else x for x in fetches]
         if effects is None:
             return fetches, dict(state)
         if isinstance(effects.outcomes, jax.core.Tracer):  # Nothing can raise here.

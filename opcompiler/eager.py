@@ -13,10 +13,12 @@ from opcompiler.framework import Block, Program, Variable
 from opcompiler.ir.dtypes import DTypeLike, as_dtype, natural_dtype
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Operator
+from opcompiler.lod import LoDTensor, to_ragged
 from opcompiler.lowering import keys
 from opcompiler.lowering.call import explain
 from opcompiler.lowering.executable import run_one
 from opcompiler.lowering.plan import RANDOM_STATE
+from opcompiler.lowering.ragged import is_padded
 from opcompiler.scope import Scope, global_scope
 
 
@@ -41,7 +43,7 @@ class _EagerBlock(Block):
         with jax.enable_x64(True):
             outputs = run_one(op, inputs, lambda: _next_key(global_scope()))
         for name, value in outputs.items():
-            _hold(self.vars[name], value)
+            _hold(self.vars[name], value.trimmed(np.asarray) if is_padded(value) else value)
         return op
 
 
@@ -103,4 +105,6 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None) -> Variable:
         dtype = natural_dtype(data, array)
     with jax.enable_x64(True):
         value = jnp.asarray(array.astype(as_dtype(dtype)))
+        if isinstance(data, LoDTensor):
+            value = jax.device_put(to_ragged(data, value, "to_tensor", padded=False))
     return _hold(_EAGER.global_block().create_var(stop_gradient=True), value)

@@ -10,9 +10,11 @@ from opcompiler import feeds
 from opcompiler.compiler import Compiled
 from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, RunError
+from opcompiler.lod import from_ragged
 from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Executable, Result
 from opcompiler.lowering.plan import Plan, make_plan
+from opcompiler.lowering.ragged import Ragged
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
 from opcompiler.validation import check_type
@@ -81,7 +83,10 @@ class Executor:
         feed = {} if feed is None else feed
         try:
             fetches = self._fetch(program, feed, names_of(fetch_list), scope)
-            return list(map(np.array, fetches)) if return_numpy else fetches
+            return [
+                from_ragged(x) if type(x) is Ragged else np.array(x) if return_numpy else x
+                for x in fetches
+            ]
         except RuntimeError as error:
             if isinstance(error, Error):
                 raise
@@ -130,7 +135,7 @@ class Executor:
     def _run(
         self, executable: Executable, program: Program, feed: feeds.Feed, scope: Scope
     ) -> Result:
-        values = feeds.gather(executable.plan, feed, self._device)
+        values = feeds.gather(executable.plan, feed, self._device, padded=bool(self._tuned_for))
         scope._prepare(executable.plan, program.random_seed, program._lineage)
         values |= scope._read(executable.constant, self._device)
         carried = scope._surrender(executable.carried, self._device)

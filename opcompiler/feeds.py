@@ -8,7 +8,9 @@ import numpy as np
 
 from opcompiler.ir.dtypes import DType, as_dtype, fits, format_type, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
+from opcompiler.lod import LoDTensor, to_ragged
 from opcompiler.lowering.plan import Plan, Source
+from opcompiler.lowering.ragged import Ragged, like, rows_of
 
 Feed = Mapping[str, Any]
 
@@ -27,19 +29,27 @@ def signature(feed: Feed) -> tuple[Any, ...] | None:
     return tuple(types) if len(types) == len(feed) else None
 
 
-def gather(plan: Plan, feed: Feed, device: Any = None) -> dict[str, Any]:
-    """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled."""
+def gather(plan: Plan, feed: Feed, device: Any = None, *, padded: bool = False) -> dict[str, Any]:
+    """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled.
+
+    Ragged ones may be `padded` to one of a few sizes.
+    """
     arrays = {}
     for name, source in plan.feeds.items():
         if source.key not in feed:
             raise _missing(plan, feed)
-        value, variable = feed[source.key], source.variable
+        given, variable = feed[source.key], source.variable
+        value = rows_of(given)
         if type(value) is not np.ndarray or value.dtype is not variable.dtype:
             value = as_declared(value, source)
             if device is not None and isinstance(value, jax.Array):
                 value = jax.device_put(value, device)
         if not fits(value.shape, variable.shape):
             raise _mismatch(InvalidValueError, format_type(value.dtype, value.shape), source)
+        if isinstance(given, LoDTensor):
+            value = to_ragged(given, value, variable.name, padded=padded)
+        elif isinstance(given, Ragged):
+            value = like(given, value)
         arrays[name] = value
     return arrays
 

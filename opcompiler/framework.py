@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeAlias
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,9 +20,11 @@ from opcompiler.ir import passes, text
 from opcompiler.ir import program as ir
 from opcompiler.ir.dtypes import DType, DTypeLike, VarType, as_dtype, as_shape
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
+from opcompiler.lod import from_ragged
 from opcompiler.lowering import registry
 from opcompiler.lowering.call import explain
 from opcompiler.lowering.inference import Type, infer
+from opcompiler.lowering.ragged import Ragged
 from opcompiler.origin import user_line
 from opcompiler.scope import Scope, global_scope
 
@@ -41,7 +42,7 @@ class Variable(ir.Variable):
 
     block: Block
     type = VarType.LOD_TENSOR
-    _value: jax.Array | None = None  # Only in eager mode.
+    _value: Any = None  # Only in eager mode.
 
     @property
     def grad_name(self) -> str:
@@ -61,7 +62,7 @@ class Variable(ir.Variable):
             raise InvalidValueError(
                 f"{self.name} has no value; fetch it with an Executor, or use disable_static()"
             )
-        return np.array(self._value)
+        return from_ragged(self._value) if type(self._value) is Ragged else np.array(self._value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)
@@ -157,8 +158,8 @@ class Block(ir.Block[Variable]):
         lod_level: int = 0,
     ) -> Variable:
         """Declares a variable, or returns the one of that name if its type agrees."""
-        if type != VarType.LOD_TENSOR or lod_level:
-            raise InvalidValueError(f"{name}: only dense tensors, with lod_level 0, are supported")
+        if type != VarType.LOD_TENSOR:
+            raise InvalidValueError(f"{name}: a variable's type is LOD_TENSOR, got {type!r}")
         shape = None if shape is None else as_shape(shape)
         dtype = None if dtype is None else as_dtype(dtype)
         if name not in self.vars:
@@ -169,6 +170,7 @@ class Block(ir.Block[Variable]):
                 persistable=persistable,
                 stop_gradient=stop_gradient,
                 is_data=is_data,
+                lod_level=int(lod_level or 0),
                 origin=user_line() if is_data or persistable else "",
             )
         existing = self.vars[name]
@@ -330,6 +332,11 @@ class Program(ir.Program[Block]):
 
     def __str__(self) -> str:
         return text.to_text(self)
+
+    def _repr_html_(self) -> str:
+        from opcompiler.explorer import drawing  # Late, as the explorer is built on this module.
+
+        return drawing(self)._repr_html_()
 
 
 def _in_test_mode(op: ir.Operator) -> ir.Operator:

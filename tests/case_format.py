@@ -16,10 +16,22 @@ def array(tensor):
     return np.array(data, tensor["dtype"]).reshape(tensor["shape"])
 
 
-def tensor(array):
+def tensor(value):
+    array, lengths = np.array(value), lengths_of(value)
     data = [float(str(x)) if array.dtype.kind == "f" else x.item() for x in array.ravel()]
     data = [x if math.isfinite(x) else str(x) for x in data]
-    return {"dtype": array.dtype.name, "shape": list(array.shape), "data": data}
+    ragged = {"lengths": lengths} if lengths else {}
+    return {"dtype": array.dtype.name, "shape": list(array.shape), **ragged, "data": data}
+
+
+def lengths_of(value):
+    return getattr(value, "recursive_sequence_lengths", list)()
+
+
+def fed(tensor, create_lod_tensor):
+    """An array, or a ragged batch if the tensor has the `lengths` of sequences."""
+    lengths = tensor.get("lengths")
+    return create_lod_tensor(array(tensor), lengths) if lengths else array(tensor)
 
 
 def first_output(case):

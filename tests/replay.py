@@ -1,4 +1,4 @@
-"""Replays conformance cases in real Paddle 2.6, to check them or to record what it gives.
+"""Replays conformance cases in real Paddle 2.6 or 1.8, to check them or to record what it gives.
 
     PYTHON_WITH_PADDLE tests/replay.py tests/cases/paddle.jsonl --only scatter
     PYTHON_WITH_PADDLE tests/replay.py tests/cases/recorded/layers.jsonl --record
@@ -12,14 +12,28 @@ import sys
 import numpy as np
 import paddle
 import replaying
-from case_format import array, first_output, tensor
+from case_format import fed, first_output, tensor
+
+IS_OLD = paddle.__version__.startswith("1.")
+fluid = paddle.fluid if IS_OLD else paddle.base
+static = fluid if IS_OLD else paddle.static
+
+
+def declare(name, value):
+    levels = len(value.get("lengths", ()))
+    shape = [-1, *value["shape"][1:]] if levels else value["shape"]
+    return static.data(name, shape, value["dtype"], levels)
+
+
+def ragged(rows, lengths):
+    return fluid.create_lod_tensor(rows, lengths, fluid.CPUPlace())
 
 
 def build(case):
-    block = paddle.static.default_main_program().global_block()
+    block = static.default_main_program().global_block()
     wanted = case.get("grad", {}).get("expect", {})
     for name, feed in case["feeds"].items():
-        paddle.static.data(name, feed["shape"], feed["dtype"]).stop_gradient = name not in wanted
+        declare(name, feed).stop_gradient = name not in wanted
     for op in case["ops"]:
         for name in (name for names in op["outputs"].values() for name in names):
             if not block.has_var(name):
@@ -34,23 +48,24 @@ def build(case):
 
 def run(case, names, cotangent=None):
     """The values of `names`, or with a cotangent the gradients with respect to them."""
-    feed = {name: array(value) for name, value in case["feeds"].items()}
-    main = paddle.static.Program()
-    with paddle.static.program_guard(main), paddle.static.scope_guard(paddle.static.Scope()):
+    feed = {name: fed(value, ragged) for name, value in case["feeds"].items()}
+    main = static.Program()
+    with static.program_guard(main), static.scope_guard(static.Scope()):
         block = build(case)
         fetches = [block.var(name) for name in names]
         if cotangent is not None:
-            feed["cotangent"] = cotangent
+            feed["cotangent"] = fed(cotangent, ragged)
             target = block.var(case["grad"]["of"])
-            seed = paddle.static.data("cotangent", target.shape, cotangent.dtype)
+            seed = static.data("cotangent", target.shape, cotangent["dtype"])
             seed.desc.set_need_check_feed(False)  # Paddle's inferred shape is not always right.
-            fetches = paddle.static.gradients([target], fetches, [seed])
+            fetches = static.gradients([target], fetches, [seed])
         present = [fetch for fetch in fetches if fetch is not None]
-        results = iter(paddle.static.Executor().run(main, feed=feed, fetch_list=present))
-    return {
-        name: np.zeros_like(feed[name]) if fetch is None else np.array(next(results))
-        for name, fetch in zip(names, fetches, strict=True)
-    }
+        executor = static.Executor(fluid.CPUPlace())
+        results = iter(executor.run(main, feed=feed, fetch_list=present, return_numpy=False))
+        return {
+            name: tensor(np.zeros_like(feed[name]) if fetches[i] is None else next(results))
+            for i, name in enumerate(names)
+        }
 
 
 def record(case):
@@ -60,25 +75,26 @@ def record(case):
     try:
         values = run(case, list(case.get("expect") or [first_output(case)]))
     except Exception:
-        return {k: v for k, v in case.items() if k not in ("expect", "grad")} | {"error": True}
-    case["expect"] = {name: tensor(value) for name, value in values.items()}
+        return dict({k: v for k, v in case.items() if k not in ("expect", "grad")}, error=True)
+    case["expect"] = values
     if "grad" in case:
         grad = case["grad"] = {"of": first_output(case), **case["grad"]}
         if "cotangent" not in grad:
             target = values[grad["of"]]
-            noise = np.random.default_rng(0).uniform(-2, 2, target.shape).round(2)
-            grad["cotangent"] = tensor(np.asarray(noise, target.dtype))
-        gradients = run(case, list(grad["expect"]), array(grad["cotangent"]))
-        grad["expect"] = {name: tensor(value) for name, value in gradients.items()}
+            noise = np.random.default_rng(0).uniform(-2, 2, target["shape"]).round(2)
+            grad["cotangent"] = {**target, **tensor(np.asarray(noise, target["dtype"]))}
+        grad["expect"] = run(case, list(grad["expect"]), grad["cotangent"])
     return {"rtol": 1e-4, "atol": 1e-5, **case}
 
 
 def runnable(case):
     """Paddle cannot run its primitive ops, nor on a CPU those whose cases come from NumPy."""
-    from_paddle = case.get("source", "paddle").startswith("paddle")
+    source = case.get("source", f"paddle {paddle.__version__}")
+    from_paddle = source.startswith("paddle") and source.startswith("paddle 1.") == IS_OLD
     return from_paddle and not case["ops"][0]["type"].endswith("_p")
 
 
 if __name__ == "__main__":
-    paddle.enable_static()
+    if not IS_OLD:
+        paddle.enable_static()
     sys.exit(replaying.main(__doc__, record, runnable))

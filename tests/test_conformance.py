@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from case_format import array, compare, first_output, read_cases
+from case_format import array, compare, fed, first_output, lengths_of, read_cases
 from helpers import over
 
 import opcompiler as oc
@@ -19,14 +19,18 @@ VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.values())
 WINDOWED = [case for case in VALID if "conv2d" in case["ops"][0]["type"]]
+RAGGED = [case for case in VALID if any("lengths" in x for x in case["feeds"].values())]
 WITH_A_KERNEL = {"correlation", "farthest_point_sampling", "histogram"}
-READS_A_SIZE_FROM_DATA = {"segment_pool"}
+READS_A_SIZE_FROM_DATA = {
+    *["segment_pool", "masked_select", "unique", "where_index"],
+    *["sequence_pad", "sequence_slice", "sequence_unpad"],
+}
 
 
 def build(case, free=False):
     """Builds the case in the default program, and returns its feed and what to expect."""
     block = oc.default_main_program().global_block()
-    feed = {name: array(value) for name, value in case["feeds"].items()}
+    feed = {name: fed(value, oc.create_lod_tensor) for name, value in case["feeds"].items()}
     for name, value in feed.items():
         oc.data(name, [None] * value.ndim if free else value.shape, value.dtype)
     for op in case["ops"]:
@@ -36,7 +40,7 @@ def build(case, free=False):
         block.append_op(**op)
     expected = {name: array(value) for name, value in case.get("expect", {}).items()}
     if grad := case.get("grad"):
-        feed["cotangent"] = array(grad["cotangent"])
+        feed["cotangent"] = fed(grad["cotangent"], oc.create_lod_tensor)
         cotangent = oc.data("cotangent", feed["cotangent"].shape, feed["cotangent"].dtype)
         inputs = [block.var(name) for name in grad["expect"]]
         for variable in inputs:
@@ -54,7 +58,10 @@ def assert_matches(results, expected, case):
 @over(VALID)
 def test_values_and_gradients(case):
     feed, expected = build(case)
-    assert_matches(oc.Executor().run(feed=feed, fetch_list=list(expected)), expected, case)
+    results = oc.Executor().run(feed=feed, fetch_list=list(expected))
+    assert_matches(results, expected, case)
+    for got, want in zip(results, case["expect"].values(), strict=False):
+        assert lengths_of(got) == want.get("lengths", lengths_of(got))
 
 
 @over([case for case in VALID if case["ops"][0]["type"] in WITH_A_KERNEL])
@@ -72,7 +79,7 @@ def test_on_a_card(case, kernels):
     assert_matches(executor.run(feed=feed, fetch_list=list(expected)), expected, case)
 
 
-@over(WINDOWED)
+@over(WINDOWED + RAGGED[::2])
 def test_the_plain_lowering_agrees_too(case):
     feed, expected = build(case)
     results = oc.Executor(tuned=False).run(feed=feed, fetch_list=list(expected))
@@ -109,6 +116,8 @@ def test_under_a_callers_jit_and_in_export(case, tmp_path):
     compiled = oc.compile(oc.default_main_program(), list(expected))
     if all(x.dtype.itemsize <= 4 or abs(x).max() < 2**31 * (x.dtype == int) for x in feed.values()):
         assert_matches(jax.jit(compiled.fn)({}, feed)[0], expected, case)
+    if case in RAGGED:  # An exported function takes plain arrays.
+        return
     compiled.export(tmp_path / "f")
     with jax.enable_x64(True):
         exported = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
@@ -118,7 +127,7 @@ def test_under_a_callers_jit_and_in_export(case, tmp_path):
 @over(ONE_PER_OP)
 def test_eagerly(case):
     oc.disable_static()
-    tensors = {name: oc.to_tensor(array(value)) for name, value in case["feeds"].items()}
+    tensors = {k: oc.to_tensor(fed(x, oc.create_lod_tensor)) for k, x in case["feeds"].items()}
     helper = oc.LayerHelper("case")
     for op in case["ops"]:
         inputs = {slot: [tensors[name] for name in names] for slot, names in op["inputs"].items()}

@@ -1,0 +1,121 @@
+"""A batch of sequences as one value: their rows end to end, and where each sequence starts."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from opcompiler.ir.dtypes import DType
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["rows", "lod", "counts"], meta_fields=[]
+)
+@dataclasses.dataclass(frozen=True)
+class Ragged:
+    """`lod` has a vector of offsets for each level, the last of them into `rows`.
+
+    So that batches of many sizes share compiled code, all of these may be padded. `counts` then
+    has the true number of sequences at each level, and last that of rows. Sequences in the padding
+    are empty. Rows in it repeat the last real one, so they pass the checks that it passes, and
+    have finite gradients if it has. With no levels, this is a dense tensor with padded rows.
+    """
+
+    rows: Array
+    lod: tuple[Array, ...] = ()
+    counts: Array | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.rows.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
+
+    @property
+    def starts(self) -> Array:
+        return self.lod[-1][:-1]
+
+    @property
+    def lengths(self) -> Array:
+        return self.lod[-1][1:] - self.starts
+
+    @property
+    def owners(self) -> Array:
+        """The sequence of each row. For padding it is out of range."""
+        return owners(self.lod[-1], self.shape[0])
+
+    def per_sequence(self, rows: Array) -> Ragged | Array:
+        """A value with a row for each sequence, which keeps the levels above."""
+        counts = None if self.counts is None else self.counts[:-1]
+        return Ragged(rows, self.lod[:-1], counts) if self.lod[:-1] or counts is not None else rows
+
+    def refilled(self) -> Ragged:
+        """With the last real row written over the padding."""
+        if self.counts is None or self.shape[0] == 0:
+            return self
+        last = jnp.maximum(self.counts[-1] - 1, 0)
+        sources = jnp.minimum(jnp.arange(self.shape[0], dtype=last.dtype), last)
+        return like(self, jnp.take(self.rows, sources, axis=0, mode="clip"))
+
+    def trimmed(self, read: Callable[[Array], Any]) -> Ragged:
+        """Without padding. `read` gives the value of an array."""
+        if self.counts is None:
+            return self
+        *sequences, rows = read(self.counts).tolist()
+        lod = (offsets[: count + 1] for offsets, count in zip(self.lod, sequences, strict=True))
+        return Ragged(self.rows[:rows], tuple(lod))
+
+
+def rows_of(x: Any) -> Any:
+    """The rows of a ragged value. Any other is itself."""
+    return x.rows if isinstance(x, Ragged) else x
+
+
+def like(x: Any, rows: Any) -> Any:
+    """`rows`, divided into sequences as `x` is, if it is."""
+    return dataclasses.replace(x, rows=rows) if isinstance(x, Ragged) else rows
+
+
+def is_padded(x: Any) -> bool:
+    return isinstance(x, Ragged) and x.counts is not None
+
+
+def count_of(x: Ragged | Array) -> Array:
+    """The number of real rows."""
+    if isinstance(x, Ragged) and x.counts is not None:
+        return x.counts[-1]
+    return jnp.asarray(x.shape[0], jnp.int32)
+
+
+def resized(x: Array, size: int) -> Array:
+    """The first `size` rows of `x`, and zeros if it has too few."""
+    edges = [(0, size - x.shape[0], 0), *[(0, 0, 0)] * (x.ndim - 1)]
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+
+def masked(x: Array, count: Array, filler: Any = 0) -> Array:
+    """`x`, with `filler` in the rows from `count` on."""
+    real = jax.lax.broadcasted_iota(count.dtype, x.shape, 0) < count
+    return jnp.where(real, x, jnp.asarray(filler, x.dtype))
+
+
+def offsets_of(lengths: Array) -> Array:
+    return jnp.pad(jnp.cumsum(lengths, dtype=jnp.int32), (1, 0))
+
+
+def owners(offsets: Array, size: int) -> Array:
+    """For each of `size` positions, the last of the `offsets` that is not past it."""
+    return jnp.zeros(size, jnp.int32).at[offsets[1:]].add(1, mode="drop").cumsum(dtype=jnp.int32)
+
+
+def capacity(count: int, least: int = 64) -> int:
+    """The size to pad to: a power of two, so that few sizes occur and at most half is padding."""
+    return max(1 << (count - 1).bit_length(), least)
