@@ -3,6 +3,7 @@
 A row has the ops, their operands, their results and the changes to their attributes:
 
     topk=top_k_v2   an op that had another name before Paddle 3
+    pd_op.round     an op that keeps its name, as no older one means the same
     X               an operand or a result, by its slot; `-` for one that has no effect
     .dim            an operand that is the attribute `dim`
     K.k             an operand that is the attribute `k` if it is a constant, and else fills slot K
@@ -12,7 +13,7 @@ A row has the ops, their operands, their results and the changes to their attrib
     lower=true      an attribute is added
     value?0         an attribute is left out if it has this value, and else the op refuses it
 
-An op that is not here keeps its PIR name, such as `pd_op.round`, and lists its variables in order.
+An op that is not here keeps its name too, and lists its variables in order, for a user to define.
 """
 
 import json
@@ -27,7 +28,7 @@ abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfinv exp expm1 
     log10 log1p log2 reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc | X | Out
 relu relu6 sigmoid silu swish logsigmoid softsign tanh_shrink elu celu selu gelu softplus stanh
     logit maxout softmax log_softmax hardswish=hard_swish hardsigmoid=hard_sigmoid
-    hardtanh=brelu | X | Out
+    hardtanh=brelu pd_op.hardshrink pd_op.round | X | Out
 leaky_relu | X | Out | negative_slope>alpha
 mish | X | Out | lambda>threshold
 softshrink | X | Out | threshold>lambda
@@ -37,7 +38,8 @@ prelu | X Alpha | Out
 add=elementwise_add subtract=elementwise_sub multiply=elementwise_mul divide=elementwise_div
     floor_divide=elementwise_floordiv remainder=elementwise_mod elementwise_pow
     fmax=elementwise_fmax fmin=elementwise_fmin less_than less_equal greater_than greater_equal
-    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor equal_all | X Y | Out
+    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor equal_all
+    pd_op.equal pd_op.not_equal pd_op.maximum pd_op.minimum | X Y | Out
 logical_not bitwise_not isnan=isnan_v2 isinf=isinf_v2 isfinite=isfinite_v2 | X | Out
 allclose isclose | Input Other Rtol Atol | Out
 atan2 | X1 X2 | Out
@@ -46,9 +48,11 @@ pow | X | Out | y>factor
 scale | X ScaleTensor.scale | Out
 increment | X | Out | value>step
 cast | X | Out | dtype>out_dtype
+pd_op.clip | X Min.min Max.max | Out
 where | Condition X Y | Out
+pd_op.masked_fill | X Mask Value | Out
 add_n=sum | X | Out
-assign assign_array=assign share_data=assign | X | Out
+assign assign_array=assign share_data=oc.stop_gradient | X | Out
 memcpy=assign memcpy_d2h=assign memcpy_h2d=assign shadow_feed=assign | X | Out | dst_place_type>
 assign_out=assign | X -Output | Out!-Output
 print | In | Out
@@ -83,7 +87,7 @@ diag=diag_v2 | X | Out
 tril=tril_triu | X | Out | lower=true
 triu=tril_triu | X | Out | lower=false
 
-shape numel=size | Input | Out
+shape pd_op.shape64 numel=size | Input | Out
 reshape=reshape2 | X Shape.shape | Out -
 flatten=flatten_contiguous_range | X | Out -
 squeeze=squeeze2 | X .axes | Out -
@@ -110,15 +114,14 @@ slice | Input StartsTensor.starts EndsTensor.ends | Out | infer_flags>
 strided_slice | Input StartsTensor.starts EndsTensor.ends StridesTensor.strides | Out
 set_value | Input .starts .ends .steps | Out
 set_value_with_tensor=set_value | Input ValueTensor .starts .ends .steps | Out
-gather | X Index Axis.axis | Out
-gather_nd index_sample | X Index | Out
-index_select | X Index | Out | axis>dim
-index_add | X Index AddValue | Out
+pd_op.gather | X Index Axis.axis | Out
+pd_op.gather_nd index_sample index_select=pd_op.gather | X Index | Out
+pd_op.index_add | X Index AddValue | Out
 index_put | x indices value | out
-take_along_axis | Input Index | Result | axis>Axis
-put_along_axis | Input Index Value | Result | axis>Axis reduce>Reduce include_self>Include_self
-scatter | X Ids Updates | Out
-scatter_nd_add | X Index Updates | Out
+pd_op.take_along_axis | Input Index | Result
+pd_op.put_along_axis | Input Index Value | Result
+pd_op.scatter | X Ids Updates | Out
+pd_op.scatter_nd_add | X Index Updates | Out
 masked_select | X Mask | Y
 nonzero=where_index | Condition | Out
 multiplex | X Ids | Out
@@ -127,6 +130,16 @@ lookup_table | W Ids | Out
 one_hot=one_hot_v2 | X depth_tensor.depth | Out
 sequence_mask | X MaxLenTensor.maxlen | Y
 shard_index | X | Out
+gather_tree | Ids Parents | Out
+
+create_array | | Out | dtype?-1
+array_write=write_to_array | Array X I | Out
+array_read=read_from_array | X I | Out
+array_length=lod_array_length | X | Out
+array_to_tensor=tensor_array_to_tensor | X | Out OutIndex
+slice_array | Input StartsTensor.starts EndsTensor.ends | Out
+slice_array_dense=slice_array | Input StartsTensor.starts | Out | decrease_axis=0
+pd_op.array_pop | X | Rest Out
 
 full=fill_constant | | Out
 full_with_tensor=fill_constant | ValueTensor.value ShapeTensor.shape | Out
@@ -136,7 +149,7 @@ full_like=fill_any_like | X .value | Out
 empty_like=fill_any_like | X | Out
 full_int_array=assign_value | | Out | value>values
 assign_value | -Output | Out
-arange=range | Start End Step | Out | dtype>
+pd_op.arange | Start End Step | Out
 linspace | Start Stop Num | Out
 eye | .num_rows .num_columns | Out
 uniform=uniform_random | ShapeTensor.shape .min .max | Out
@@ -222,7 +235,7 @@ def _entries(row: str) -> Iterator[tuple[str, Entry]]:
             added,
             neutral,
         )
-        yield f"pd_op.{name}", entry
+        yield "pd_op." + name.removeprefix("pd_op."), entry
 
 
 TABLE = dict(pair for row in re.split(r"\n+(?=\S)", _ROWS.strip()) for pair in _entries(row))

@@ -52,7 +52,7 @@ class Translation:
         if node.op in _INPUTS:
             self._input(node)
         elif node.op in _OUTPUTS:
-            return [self._output(node, names, origin)]
+            return self._output(node, names, origin)
         elif node.op == "builtin.combine":
             self._bind(node, [names])
         elif node.op == "builtin.split":
@@ -72,9 +72,6 @@ class Translation:
                 for index, value in enumerate(node.results)
             ]
             self._bind(node, results, operators.constant_of(node))
-            if node.op == "pd_op.share_data_" and node.stop_gradient:  # As `detach` is saved.
-                for name in _flat(results):
-                    self.variables[name]["stop_gradient"] = True
             return [operators.operator(node, operands, results, origin)]
         return []
 
@@ -128,16 +125,19 @@ class Translation:
                 fields["is_data"] = True
                 self.feeds.append((_column(node), name))
 
-    def _output(self, node: Node, given: Names, origin: str) -> Operator:
+    def _output(self, node: Node, given: Names, origin: str) -> list[Operator]:
+        """Copies a value to the name of an output, or of the state that the op sets."""
         name = _name(node, _OUTPUTS[node.op])
         if len(given) != 1:
             raise _damaged(node, f"has {len(given)} operands, expected 1")
         if node.op == "pd_op.fetch" or not self.variables.get(name, {}).get("persistable"):
-            source = self.variables[given[0]]
-            name = self._fresh(name, dtype=source.get("dtype"), shape=source.get("shape"))
+            if given != (name,):
+                source = self.variables[given[0]]
+                name = self._fresh(name, dtype=source.get("dtype"), shape=source.get("shape"))
             self.fetches.append((_column(node), name))
         self._bind(node, [(name,)] * len(node.results))
-        return Operator("assign", {"X": given}, {"Out": (name,)}, {}, origin=origin)
+        copy = Operator("assign", {"X": given}, {"Out": (name,)}, {}, origin=origin)
+        return [] if given == (name,) else [copy]
 
     # Control flow.
 
