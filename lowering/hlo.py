@@ -21,14 +21,14 @@ _STACK_TABLES = re.compile(r"^FileNames\n.*?^StackFrames\n.*?\n\n+", re.MULTILIN
 
 def text(executable: Executable, arguments: Arguments, stage: Stage) -> str:
     """The text of each module that a run compiles: one, plus one for each cut."""
-    return "\n".join(_module(*trace, stage) for trace in _traces(executable, arguments))
+    return "\n".join(module(*trace, stage) for trace in traces(executable, arguments))
 
 
 def choices(plan: Plan, tuned_for: str | None, chooser: Chooser, arguments: Arguments) -> Record:
     """The kernels on offer in a run, with what is chosen for each."""
     record: Record = []
     recorder = Chooser(chooser.mode, chooser.device, record)
-    for _ in _traces(Executable(plan, tuned_for, chooser=recorder), arguments):
+    for _ in traces(Executable(plan, tuned_for, chooser=recorder), arguments):
         pass
     return record
 
@@ -49,24 +49,32 @@ def triton_text(record: Record) -> str:
     return "\n\n".join([heading + f"\n{HEADER}" * bool(bodies), *bodies])
 
 
-def _traces(executable: Executable, arguments: Arguments) -> Iterator[tuple[Any, Arguments]]:
-    following: Arguments | None = arguments
-    while following:
-        traced = executable.stage.trace(*following)
-        yield traced, following
-        _, effects = traced.out_info
-        if effects and effects.pause:  # Only the data can tell how the next module looks.
-            _, effects = executable.stage(following[0], *jax.tree.map(_concrete, following[1:]))
-        following = executable.next_arguments(following, effects)
+def traces(executable: Executable, arguments: Arguments) -> Iterator[tuple[Any, Arguments]]:
+    """Each stage of a run, traced, with its arguments. All but the last are run as well."""
+    current: Arguments | None = arguments
+    while current:
+        traced = executable.stage.trace(*current)
+        yield traced, current
+        current = following(executable, traced, current)
 
 
-def _concrete(x: Any) -> Any:
+def following(executable: Executable, traced: Any, arguments: Arguments) -> Arguments | None:
+    """The arguments of the stage after a traced one, if there is one."""
+    _, effects = traced.out_info
+    if effects and effects.pause:  # Only the data can tell how the next module looks.
+        _, effects = executable.stage(arguments[0], *jax.tree.map(concrete, arguments[1:]))
+    return executable.next_arguments(arguments, effects)
+
+
+def concrete(x: Any) -> Any:
+    """An array, with zeros for one of which only the type is given."""
     return jax.numpy.zeros(x.shape, x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x
 
 
-def _module(traced: Any, arguments: Arguments, stage: Stage) -> str:
+def module(traced: Any, arguments: Arguments, stage: Stage) -> str:
+    """The text of one of the `traces`."""
     if stage == "optimized":
-        return _without_stacks(traced.lower().compile().as_text())
+        return without_stacks(traced.lower().compile().as_text())
 
     # jax.numpy wraps much of its work in functions that many ops share. Laid flat, each
     # instruction belongs to one op.
@@ -75,7 +83,7 @@ def _module(traced: Any, arguments: Arguments, stage: Stage) -> str:
 
     lowered = jax.jit(program).lower(*arguments[1:])
     source: str = lowered.as_text(stage, debug_info=True)
-    return _with_inline_names(source) if stage == "stablehlo" else _without_stacks(source)
+    return _with_inline_names(source) if stage == "stablehlo" else without_stacks(source)
 
 
 def _with_inline_names(source: str) -> str:
@@ -85,6 +93,6 @@ def _with_inline_names(source: str) -> str:
     return re.sub(r"(?<=loc\()#loc\d*", lambda match: names[match[0]], body).rstrip() + "\n"
 
 
-def _without_stacks(source: str) -> str:
+def without_stacks(source: str) -> str:
     """Drops the Python stacks, which lead into the compiler and not into the user's program."""
     return re.sub(r" ?stack_frame_id=\d+", "", _STACK_TABLES.sub("", source)).rstrip() + "\n"

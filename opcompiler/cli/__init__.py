@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from opcompiler.cli import models, ops
+from opcompiler.cli import inspecting, models, ops
 from opcompiler.ir.errors import Error
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app.command()(models.demo)
 app.command()(models.run)
 app.command()(models.show)
 app.command()(models.hlo)
+app.command()(inspecting.explore)
+app.command()(inspecting.profile)
 app.command()(models.strip)
 app.command()(ops.ops)
 

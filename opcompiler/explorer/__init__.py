@@ -1,0 +1,66 @@
+"""One page that shows what each op of a program became. It needs no network."""
+
+import os
+from pathlib import Path
+
+from opcompiler.compiler import compile
+from opcompiler.explorer import graph, run
+from opcompiler.explorer.page import Page
+from opcompiler.feeds import Feed
+from opcompiler.framework import Names, Program
+from opcompiler.ir import files
+from opcompiler.ir.errors import Error
+from opcompiler.ir.passes import single_assignment, sinks
+from opcompiler.lowering.schedule import operators
+from opcompiler.lowering.triton.choosing import Mode
+from opcompiler.model import Model
+from opcompiler.profiling import REPEATS
+from opcompiler.profiling.catalogue import Catalogue
+from opcompiler.profiling.sources import Sources
+from opcompiler.profiling.subject import Subject, running
+from opcompiler.scope import Scope
+
+
+def explore(
+    program: Program | Model,
+    feed: Feed | None = None,
+    fetch_list: Names | None = None,
+    *,
+    path: str | os.PathLike[str] | None = None,
+    profile: bool = False,
+    scope: Scope | None = None,
+    tuned: bool = True,
+    kernels: Mode = "auto",
+) -> Page:
+    """Compiles a run, and returns the page that shows it, which is also written to `path`.
+
+    With `profile`, it has measured times too. The scope is left as it was.
+    """
+    subject = Subject(program, feed, fetch_list, scope, tuned, kernels)
+    page = page_of(subject, "Program", Sources(), profile)
+    if path is not None:
+        files.write_atomically(Path(path), page.html.encode())
+    return page
+
+
+def page_of(subject: Subject, title: str, sources: Sources, profile: bool) -> Page:
+    if profile:
+        subject.require_state()
+    with running():
+        facts = run.describe(subject, sources, REPEATS * profile)
+    return Page(facts | {"title": title}, height=800)
+
+
+def drawing(program: Program) -> Page:
+    """The graph of a program with its declared types. Nothing is traced or compiled."""
+    catalogue = Catalogue(program)
+    block = catalogue.program.global_block()
+    given = [name for name, x in block.vars.items() if x.is_data or x.persistable]
+    ops = single_assignment(block.ops, given).ops
+    try:
+        compiled = compile(program, sinks(block.ops))
+        engines = graph.engines(compiled, operators(compiled._plan.steps))
+    except Error:  # A program that cannot run can still be drawn.
+        engines = {}
+    described = graph.describe(catalogue, ops, {}, engines, Sources())
+    return Page({"title": "Program", "ops": list(described.values())}, height=480)

@@ -1,0 +1,95 @@
+"""The lines of StableHLO, optimized HLO and Triton source, each with the ops that it is for."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from opcompiler.explorer.graph import Facts
+from opcompiler.lowering.triton.choosing import Record
+from opcompiler.profiling.catalogue import Catalogue, Owner, is_backward
+from opcompiler.profiling.optimized import Module
+
+_LONGEST_LINE = 1000  # A constant can have millions of characters.
+_FUNCTION = re.compile(r" *func\.func \w+ @([^(]+)\(")
+_CALL = re.compile(r"\bcall @([^(]+)\(")
+_LOCATION = re.compile(r' loc\((?:"([^"]*)"|unknown)\)$')
+
+
+def passes(owners: Collection[Owner]) -> Facts:
+    """The numbers of the ops whose forward pass, and whose backward pass, something is for."""
+    sides = {"forward": False, "backward": True}
+    found = {name: [x.op for x in owners if x.backward == side] for name, side in sides.items()}
+    return {name: ops for name, ops in found.items() if ops}
+
+
+def _row(text: str, owners: Collection[Owner]) -> Facts:
+    if len(text) > _LONGEST_LINE:
+        text = f"{text[: _LONGEST_LINE // 2]} … {text[-_LONGEST_LINE // 2 :]}"
+    return {"text": text, **passes(owners)}
+
+
+def stablehlo(text: str, catalogue: Catalogue) -> list[Facts]:
+    """A name in a function is relative to its callers, of which there may be many."""
+    lines = text.splitlines()
+    located = []
+    callers: dict[str, set[tuple[str, str]]] = {}
+    function = ""
+    for line, path in zip(lines, _paths(lines), strict=True):
+        if match := _FUNCTION.match(line):
+            function, path = match[1], ""
+        elif match := _CALL.search(line):
+            callers.setdefault(match[1], set()).add((function, path))
+        located.append((function, path))
+
+    @functools.cache
+    def owners(function: str, path: str) -> list[Owner]:
+        outer = sorted({x for site in callers.get(function, ()) for x in owners(*site)})
+        if own := catalogue.owner(path):
+            outer = [Owner(own.op, x.backward) for x in outer] or [own]
+        return list(dict.fromkeys(Owner(x.op, x.backward or is_backward(path)) for x in outer))
+
+    return [_row(line, owners(*place)) for line, place in zip(lines, located, strict=True)]
+
+
+def _paths(lines: list[str]) -> list[str]:
+    """The name of each line. An instruction with regions has its name on the last of its lines."""
+    paths = []
+    below: dict[int, str] = {}
+    for line in reversed(lines):
+        depth = len(line) - len(line.lstrip())
+        if match := _LOCATION.search(line):
+            below[depth] = match[1] or ""
+        paths.append(below.get(depth, ""))
+    return paths[::-1]
+
+
+def optimized(module: Module) -> list[Facts]:
+    """A line in a fusion also says which, so that the page can show what it was fused with."""
+    rows = [_row(line, ()) for line in module.lines]
+    for x in module.instructions.values():
+        rows[x.line] |= passes(x.owners)
+    for name, fusion in module.fusions.items():
+        own = rows[fusion.instruction.line]
+        own.update(passes(fusion.shares))
+        if not fusion.is_control:
+            for x in [fusion.instruction, *fusion.members]:
+                rows[x.line]["fusion"] = name
+    return rows
+
+
+def triton(record: Record, catalogue: Catalogue) -> Iterator[Facts]:
+    """Generated source names an op in a comment before its lines. A written kernel has only one."""
+    for choice, kernel in record:
+        everyone = owners = triton_owners(choice.ops, catalogue)
+        runs = "runs" if choice.engine == "triton" else "XLA runs in its place"
+        yield _row(f"{choice.kernel}: {runs}, as {choice.reason}", everyone) | {"heading": True}
+        source = kernel.source[kernel.source.index("@triton.jit") :] if kernel else ""
+        for line in source.splitlines():
+            if line.lstrip().startswith("# "):
+                owners = triton_owners([line.lstrip("# ")], catalogue) or owners
+            yield _row(line, owners)
+
+
+def triton_owners(labels: Iterable[str], catalogue: Catalogue) -> list[Owner]:
+    paths = (re.sub("^gradient of ", "transpose(", label) for label in labels)
+    return list(filter(None, map(catalogue.owner, paths)))

@@ -1,0 +1,107 @@
+"""Gathers what the page shows of one run: types, listings, costs and, on request, times."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from opcompiler.explorer import graph, listings
+from opcompiler.explorer.costs import costs
+from opcompiler.explorer.graph import Facts
+from opcompiler.ir.dtypes import format_type
+from opcompiler.lowering import hlo
+from opcompiler.lowering.executable import Executable
+from opcompiler.lowering.schedule import operators
+from opcompiler.profiling import summarize
+from opcompiler.profiling.sources import Sources
+from opcompiler.profiling.subject import Subject
+from opcompiler.profiling.timing import Stage, stages
+
+
+def describe(subject: Subject, sources: Sources, repeats: int) -> Facts:
+    """The page's data. With `repeats`, the run is measured too."""
+    planned = list(dict.fromkeys(operators(subject.plan.steps)))
+    engines = graph.engines(subject.compiled, planned)
+    ops = graph.describe(subject.catalogue, planned, _types(subject), engines, sources)
+    facts: Facts = {
+        "source": graph.source_lines(ops, sources),
+        "device": subject.device.device_kind,
+    }
+    facts |= {"stablehlo": [], "optimized": [], "fusions": [], "memory": []}
+    run = []
+    for stage in stages(subject, repeats):
+        _add_stage(facts, ops, subject, stage, len(run))
+        run.append(stage)
+    facts["triton"] = _triton(ops, subject)
+    if repeats:
+        profile = summarize(subject, run, repeats, sources)
+        for x in profile.ops:
+            ops[subject.catalogue.numbers[x.op]]["seconds"] = x.forward_seconds, x.backward_seconds
+        facts["seconds"] = {"run": profile.run_seconds, "compile": profile.compile_seconds}
+    return facts | {"ops": list(ops.values()), "fetches": list(subject.plan.fetches)}
+
+
+def _types(subject: Subject) -> dict[str, str]:
+    """The type of every value for this feed, from tracing a run that fetches them all."""
+    plan, ops = subject.plan, operators(subject.plan.steps)
+    names = [*plan.feeds, *plan.state, *(name for op in ops for name in op.output_arg_names)]
+    everything = Executable(dataclasses.replace(plan, fetches=names), subject.tuned_for)
+    *_, (traced, _) = hlo.traces(everything, subject.arguments())
+    return dict(zip(names, map(_type, traced.out_info[0]), strict=True))
+
+
+def _type(x: Any) -> str:
+    return format_type(x.dtype, x.shape)
+
+
+def _add_stage(
+    facts: Facts, ops: Mapping[int, Facts], subject: Subject, stage: Stage, number: int
+) -> None:
+    catalogue = subject.catalogue
+    heading = {"text": f"Stage {number}", "heading": True}
+    if stage.stopped_for:
+        ops[stage.stopped_for.op]["cut"] = True
+        heading["text"] = f"Stage {number}, up to {catalogue.entries[stage.stopped_for.op].label}"
+        heading |= listings.passes([stage.stopped_for])
+    headings = [heading] if number or stage.stopped_for else []
+    text = hlo.module(stage.traced, stage.arguments, "stablehlo")
+    facts["stablehlo"] += [*headings, *listings.stablehlo(text, catalogue)]
+
+    rows, indices = listings.optimized(stage.module), {}
+    for name, fusion in stage.module.fusions.items():
+        if name in stage.timings or not fusion.is_control:
+            indices[name] = len(facts["fusions"])
+            about = {"name": name, "stage": number, "bytes": fusion.bytes}
+            about |= {"seconds": stage.timings[name].seconds} if name in stage.timings else {}
+            facts["fusions"].append(about | listings.passes(fusion.shares))
+    for row in rows:
+        if "fusion" in row:
+            row["fusion"] = indices[row["fusion"]]
+    facts["optimized"] += [*headings, *rows]
+
+    for (op, backward), cost in costs(stage.traced.jaxpr, catalogue).items():
+        # The forward pass of a gradient with cuts is traced again in each of its stages.
+        for key in ("flops", "bytes"):
+            totals = ops[op].setdefault(key, [0, 0])
+            totals[backward] = max(totals[backward], getattr(cost, key))
+        outputs = ops[op]["outputs"]
+        if not backward and len(cost.results) == len(outputs) == 1 and not outputs[0]["type"]:
+            outputs[0]["type"] = _type(cost.results[0])  # It is in a body.
+
+    if memory := stage.compiled.memory_analysis():
+        sizes = {
+            "inputs": memory.argument_size_in_bytes,
+            "outputs": memory.output_size_in_bytes - memory.alias_size_in_bytes,
+            "temporaries": memory.temp_size_in_bytes,
+        }
+        facts["memory"].append(sizes)
+
+
+def _triton(ops: Mapping[int, Facts], subject: Subject) -> list[Facts]:
+    """The kernels that the program has for a GPU, on any machine."""
+    tuned_for = subject.tuned_for and "gpu"
+    record = hlo.choices(subject.plan, tuned_for, subject.chooser, subject.arguments())
+    for choice, _ in record:
+        if choice.engine == "triton":
+            for owner in listings.triton_owners(choice.ops, subject.catalogue):
+                ops[owner.op]["triton"] = True
+    return list(listings.triton(record, subject.catalogue))
