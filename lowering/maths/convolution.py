@@ -1,6 +1,6 @@
-"""Two-dimensional convolution, and the forms of it that XLA runs faster on a CPU.
+"""Convolution, and the two-dimensional forms of it that XLA runs faster on a CPU.
 
-Filters are [out, in / groups, height, width] throughout.
+Filters are [out, in / groups, *spatial sizes] throughout.
 """
 
 import functools
@@ -15,6 +15,29 @@ from opcompiler.lowering.maths.windows import Padding, extent, positions
 _MOST_TAPS = 49  # The code for a depthwise filter grows with its area, so stop at 7x7.
 
 
+def _layouts(rank: int, channels_last: bool) -> tuple[str, str, str]:
+    spatial = "DHW"[5 - rank :]
+    layout = f"N{spatial}C" if channels_last else f"NC{spatial}"
+    return layout, f"OI{spatial}", layout
+
+
+def _aborts_xla(filters: Array, strides: Sequence[int], padding: Padding) -> bool:
+    """Whether an axis has a kernel of 2, a stride of 2 and a padding of 1.
+
+    XLA mistakes that axis of the transposed convolution for a group, and if the input is small its
+    simplifier ends the process. Such padding is therefore applied apart from the convolution.
+    """
+    axes = zip(filters.shape[2:], strides, padding, strict=True)
+    return any((kernel, stride, before) == (2, 2, 1) for kernel, stride, (before, _) in axes)
+
+
+def _padded(x: Array, padding: Padding, channels_last: bool) -> Array:
+    """Negative padding crops."""
+    widths = [(before, after, 0) for before, after in padding]
+    widths.insert(len(widths) if channels_last else 0, (0, 0, 0))
+    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *widths])
+
+
 def convolve(
     x: Array,
     filters: Array,
@@ -25,9 +48,10 @@ def convolve(
     groups: int,
     channels_last: bool,
 ) -> Array:
-    if not tuned_for("cpu"):
-        layout = "NHWC" if channels_last else "NCHW"
-        layouts = (layout, "OIHW", layout)
+    if _aborts_xla(filters, strides, padding):
+        x, padding = _padded(x, padding, channels_last), [(0, 0)] * len(padding)
+    if x.ndim != 4 or not tuned_for("cpu"):
+        layouts = _layouts(x.ndim, channels_last)
         return lax.conv_general_dilated(
             x, filters, strides, padding, None, dilations, layouts, groups
         )
@@ -81,11 +105,13 @@ def convolve_transposed(
     channels_last: bool,
 ) -> Array:
     """The transpose of `convolve` with the same arguments. Negative padding extends the result."""
-    inputs, per_group, height, width = filters.shape
-    flipped = filters.reshape(groups, inputs // groups, per_group, height, width).swapaxes(1, 2)
-    flipped = jnp.flip(flipped.reshape(groups * per_group, inputs // groups, height, width), (2, 3))
-    reach = [extent(k, d) - 1 for k, d in zip((height, width), dilations, strict=True)]
-    border = [(r - before, r - after) for r, (before, after) in zip(reach, padding, strict=True)]
-    layout = "NHWC" if channels_last else "NCHW"
-    layouts = (layout, "OIHW", layout)
-    return lax.conv_general_dilated(x, flipped, (1, 1), border, strides, dilations, layouts, groups)
+    inputs, per_group, *kernel = filters.shape
+    flipped = filters.reshape(groups, inputs // groups, per_group, *kernel).swapaxes(1, 2)
+    flipped = flipped.reshape(groups * per_group, inputs // groups, *kernel)
+    flipped = jnp.flip(flipped, range(2, x.ndim))
+    reach = [extent(k, d) - 1 for k, d in zip(kernel, dilations, strict=True)]
+    spare = int(_aborts_xla(filters, strides, padding))
+    border = [(r - low + spare, r - high) for r, (low, high) in zip(reach, padding, strict=True)]
+    layouts, steps = _layouts(x.ndim, channels_last), [1] * len(kernel)
+    y = lax.conv_general_dilated(x, flipped, steps, border, strides, dilations, layouts, groups)
+    return _padded(y, [(-spare, 0)] * len(kernel), channels_last) if spare else y

@@ -1,5 +1,6 @@
 """Pooling over chosen axes. Of tied maxima, the first gets the gradient."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,3 +76,25 @@ def adaptive_average(x: Array, axes: Sequence[int], bins: Sequence[int]) -> Arra
         parts = [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in bounds]
         x = jnp.concatenate([part.mean(axis, keepdims=True) for part in parts], axis)
     return x
+
+
+def located_maximum(
+    x: Array, ranges: Sequence[tuple[Array, Array, Size]], empty: Any
+) -> tuple[Array, Array]:
+    """Maxima over ranges of the last axes, and their int32 places in those axes flattened.
+
+    Each axis has the starts of its ranges, their stops, and a bound on their length. An empty
+    range gives `empty`, at -1.
+    """
+    first = x.ndim - len(ranges)
+    places = jnp.arange(math.prod(x.shape[first:]), dtype=jnp.int32).reshape(x.shape[first:])
+    places = jnp.broadcast_to(places, x.shape)
+    filled = jnp.ones((), bool)
+    for axis, (starts, stops, longest) in reversed(list(enumerate(ranges, first))):
+        members = starts[:, None] + jnp.arange(longest, dtype=jnp.int32)
+        windows = jnp.take(x, jnp.minimum(members, stops[:, None] - 1), axis, mode="clip")
+        best = lax.argmax(windows, axis + 1, jnp.int32)
+        best += starts.reshape(_along(best, axis))
+        x, places = (jnp.take_along_axis(y, best, axis, mode="clip") for y in (x, places))
+        filled &= (starts < stops).reshape(_along(x, axis))
+    return jnp.where(filled, x, empty), jnp.where(filled, places, -1)

@@ -47,6 +47,16 @@ def linear(x: Array, axis: int, size: Size, step: Array | np.float32, centre: fl
     return result
 
 
+def cubic(x: Array, axis: int, size: Size, step: Array | np.float32, centre: float) -> Array:
+    """As `linear`, through four neighbours with Keys' kernel for a = -0.75. The edges repeat."""
+    positions = jnp.asarray(_positions(size, step, -centre, centre))
+    neighbours = jnp.floor(positions)[:, None] + np.arange(-1, 3, dtype=np.float32)
+    d = jnp.abs(neighbours - positions[:, None]).astype(x.dtype)
+    weights = jnp.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    samples = jnp.take(x, neighbours.astype(jnp.int32), axis, mode="clip")
+    return (samples * weights.reshape(size, 4, *[1] * (x.ndim - 1 - axis))).sum(axis + 1)
+
+
 def pixels(images: Array, members: Array, rows: Array, columns: Array) -> Array:
     """Channels-last pixels in float32, at whole positions that broadcast and are kept inside."""
     places = members, rows.astype(jnp.int32), columns.astype(jnp.int32)

@@ -1,82 +1,111 @@
-"""Resizing images, matching them, and sampling point clouds."""
-
-from collections.abc import Sequence
-from typing import Any, Literal
+"""Rearranging images, matching them, and sampling point clouds."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from opcompiler.lowering.checks import (
-    Size,
     at_least,
-    is_free,
     require,
     require_rank,
     require_same_dtype,
     require_shape,
+    require_size,
 )
-from opcompiler.lowering.context import static_value
-from opcompiler.lowering.maths import matching, pooling, resizing
-from opcompiler.lowering.paddle.conventions import Layout, integers, spatial_axes
-from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
+from opcompiler.lowering.maths import matching, pooling
+from opcompiler.lowering.maths.windows import extent, positions
+from opcompiler.lowering.paddle import windows
+from opcompiler.lowering.paddle.conventions import Ints, Layout
+from opcompiler.lowering.ragged import Ragged
+from opcompiler.lowering.registry import Array, Float, register_op
 
 
-@register_op(
-    "nearest_interp_v2",
-    inputs=["X", "OutSize", "SizeTensor", "Scale"],
-    outputs=["Out"],
-    ignores=["align_mode", "out_d"],
-)
-def nearest_interp(
-    x: Number,
-    size_tensor: Index | None = None,
-    size_tensors: Sequence[Index] = (),
-    scale_tensor: Float | None = None,
-    *,
-    out_h: int = 0,
-    out_w: int = 0,
-    scale: Sequence[float] = (),
-    align_corners: bool = True,
-    data_layout: Layout = "NCHW",
-    interp_method: Literal["nearest"] = "nearest",
-) -> Array:
-    """Resizes images by nearest neighbour: to a size tensor, by a scale, or to `out_h`, `out_w`."""
+def _channels_first(x: Array, layout: Layout) -> Array:
     require_rank(x, 4, "X")
-    axes = spatial_axes(data_layout)
-    factors = list(scale if scale_tensor is None else static_value(scale_tensor).ravel().tolist())
-    require(len(factors) <= 2, f"expected at most 2 scales, got {len(factors)}")
-    factors = [] if size_tensors else (factors * 2)[:2]
-    sizes = integers([out_h, out_w], None if size_tensors else size_tensor, size_tensors)
-    if factors and size_tensor is None:  # Beside OutSize, a scale still sets the step.
-        sizes = [_scaled(x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
-    require(len(sizes) == 2, f"expected 2 output sizes, got {len(sizes)}")
-    require(all(at_least(n, 1) for n in sizes), f"the output size {sizes} must be at least 1")
-    if sizes == [x.shape[axis] for axis in axes]:
-        return x
-    for axis, size, factor in zip(axes, sizes, factors or [None, None], strict=True):
-        if align_corners:
-            step = _ratio(x.shape[axis] - 1, size - 1)
-        else:
-            step = _ratio(x.shape[axis], size) if factor is None else _ratio(1, factor)
-        x = resizing.nearest(x, axis, size, step, offset=0.5 * align_corners)
-    return x
+    return jnp.moveaxis(x, windows.channel_axis(x, layout), 1)
 
 
-def _scaled(size: Size, factor: Size) -> Size:
-    if is_free(factor):
-        return size * factor
-    if is_free(size):
-        numerator, denominator = float(np.float32(factor)).as_integer_ratio()
-        return size * numerator // denominator
-    return int(np.float32(size) * np.float32(factor))
+def _laid_out(x: Array, layout: Layout) -> Array:
+    return jnp.moveaxis(x, 1, windows.channel_axis(x, layout))
 
 
-def _ratio(a: Size, b: Size) -> Any:
-    """a / b in float32, or 0 where b is 0."""
-    if is_free(a) or is_free(b):
-        return jnp.asarray(a).astype("float32") / jnp.maximum(jnp.asarray(b), 1).astype("float32")
-    return np.float32(a) / np.float32(b) if b else np.float32(0)
+@register_op("pixel_shuffle", inputs=["X"], outputs=["Out"])
+def pixel_shuffle(x: Float, *, upscale_factor: int = 1, data_format: Layout = "NCHW") -> Array:
+    """Spreads each `upscale_factor` squared channels over a square of pixels."""
+    x, k = _channels_first(x, data_format), upscale_factor
+    n, c, h, w = x.shape
+    require(k > 0, f"upscale_factor is {k}, expected at least 1")
+    require_size(c % k**2, 0, "the number of channels, modulo upscale_factor squared,")
+    squares = x.reshape(n, c // k**2, k, k, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return _laid_out(squares.reshape(n, c // k**2, h * k, w * k), data_format)
+
+
+@register_op("pixel_unshuffle", inputs=["X"], outputs=["Out"])
+def pixel_unshuffle(x: Float, *, downscale_factor: int = 1, data_format: Layout = "NCHW") -> Array:
+    """The inverse of `pixel_shuffle`."""
+    x, k = _channels_first(x, data_format), downscale_factor
+    n, c, h, w = x.shape
+    require(k > 0, f"downscale_factor is {k}, expected at least 1")
+    require_size(h % k, 0, "the height, modulo downscale_factor,")
+    require_size(w % k, 0, "the width, modulo downscale_factor,")
+    squares = x.reshape(n, c, h // k, k, w // k, k).transpose(0, 1, 3, 5, 2, 4)
+    return _laid_out(squares.reshape(n, c * k**2, h // k, w // k), data_format)
+
+
+@register_op("channel_shuffle", inputs=["X"], outputs=["Out"])
+def channel_shuffle(x: Float, *, groups: int, data_format: Layout = "NCHW") -> Array:
+    """Splits the channels into groups, and takes one from each in turn."""
+    x = _channels_first(x, data_format)
+    n, c, h, w = x.shape
+    require(groups > 0, f"the number of groups is {groups}, expected at least 1")
+    require_size(c % groups, 0, "the number of channels, modulo that of groups,")
+    dealt = x.reshape(n, groups, c // groups, h, w).swapaxes(1, 2)
+    return _laid_out(dealt.reshape(x.shape), data_format)
+
+
+@register_op("shuffle_channel", inputs=["X"], outputs=["Out"])
+def shuffle_channel(x: Float, *, group: int = 1) -> Array:
+    """The older name of `channel_shuffle`."""
+    return channel_shuffle(x, groups=group)
+
+
+def _patches(x: Array, kernel: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Array:
+    """[N, channels * taps, windows]. The paddings are (top, left, bottom, right)."""
+    require_rank(x, 4, "X")
+    for name, values in {"the kernel": kernel, "strides": strides, "dilations": dilations}.items():
+        windows.positive(values, 2, name)
+    fine = len(paddings) == 4 and min(paddings) >= 0
+    require(fine, f"paddings needs 4 entries that are not negative, got {paddings}")
+    window = list(map(extent, kernel, dilations))
+    padding = list(zip(paddings[:2], paddings[2:], strict=True))
+    covered = windows.covering(padding, x.shape[2:], window, strides, ceil=False)
+    rows, columns = map(positions, x.shape[2:], window, strides, covered)
+    n, c, height, width = *x.shape[:2], extent(rows, strides[0]), extent(columns, strides[1])
+    x = jnp.pad(x, [(0, 0), (0, 0), *covered])
+    taps = [
+        lax.slice(x, (0, 0, top, left), (n, c, top + height, left + width), (1, 1, *strides))
+        for top in range(0, window[0], dilations[0])
+        for left in range(0, window[1], dilations[1])
+    ]
+    return jnp.stack(taps, 2).reshape(n, c * len(taps), rows * columns)
+
+
+@register_op("unfold", inputs=["X"], outputs=["Y"])
+def unfold(
+    x: Float, *, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+) -> Array:
+    """A column for each position of a window. The paddings are (top, left, bottom, right)."""
+    return _patches(x, kernel_sizes, strides, paddings, dilations)
+
+
+@register_op("im2sequence", inputs=["X"], outputs=["Out"], ignores=["out_stride"])
+def im2sequence(
+    x: Float, *, kernels: Ints, strides: Ints = (1, 1), paddings: Ints = (0, 0, 0, 0)
+) -> Ragged:
+    """A sequence for each image, with a row for each position of a window."""
+    patches = _patches(x, kernels, strides, paddings, (1, 1))
+    n, width, length = patches.shape
+    offsets = jnp.arange(n + 1, dtype=jnp.int32) * length
+    return Ragged(patches.swapaxes(1, 2).reshape(n * length, width), (offsets,))
 
 
 @register_op(

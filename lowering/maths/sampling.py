@@ -1,0 +1,83 @@
+"""Channels-last images of any rank, read between their pixels and over regions."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def at(images: Array, members: Array, places: Sequence[Array]) -> Array:
+    """The pixels of `images[members]` at whole `places` on each axis, and 0 outside the image."""
+    index = (members, *(place.astype(jnp.int32) for place in places))
+    return images.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def between(images: Array, members: Array, places: Sequence[Array]) -> Array:
+    """`at` any places, interpolated linearly along every axis."""
+
+    def neighbours(place: Array) -> list[tuple[Array, Array]]:
+        below = jnp.floor(place)
+        return [(below, below + 1 - place), (below + 1, place - below)]
+
+    def share(corner: Sequence[tuple[Array, Array]]) -> Array:
+        indices, weights = zip(*corner, strict=True)
+        return at(images, members, indices) * jnp.asarray(math.prod(weights))[..., None]
+
+    return functools.reduce(jnp.add, map(share, itertools.product(*map(neighbours, places))))
+
+
+class Bins(NamedTuple):
+    """How one axis of some regions is divided."""
+
+    starts: Array  # [regions, bins]
+    length: Array  # [regions, 1]
+    samples: Array  # [regions, 1], evenly spaced in each bin
+
+
+def _sample(members: Array, rows: Bins, columns: Bins, turn: Array, images: Array) -> Array:
+    """What each bin's sample number `turn` adds to its mean."""
+    count = rows.samples * columns.samples
+    steps = jnp.divmod(turn, jnp.maximum(columns.samples, 1))
+    places, inside = [], []
+    for bins, step, size in zip((rows, columns), steps, images.shape[1:3], strict=True):
+        place = bins.starts + (step.astype(images.dtype) + 0.5) * bins.length / bins.samples.clip(1)
+        last = jnp.asarray(size - 1).astype(place.dtype)
+        inside.append((turn < count) & (place >= -1) & (place <= last + 1))
+        places.append(place.clip(0, last))
+    values = between(images, members[:, None, None], [places[0][:, :, None], places[1][:, None]])
+    counted = inside[0][:, :, None] & inside[1][:, None]
+    return jnp.where(counted[..., None], values / count.clip(1)[..., None, None], 0)
+
+
+def _summed(rows: Bins, columns: Bins, term: Callable[[Array], Array]) -> Array:
+    turns, zero = (rows.samples * columns.samples).max(initial=0), jnp.zeros((), jnp.int32)
+    total: Array = lax.fori_loop(zero + 1, turns, lambda i, total: total + term(i), term(zero))
+    return total
+
+
+@jax.custom_vjp
+def bin_means(images: Array, members: Array, rows: Bins, columns: Bins) -> Array:
+    """The mean of each bin's samples, as [regions, rows, columns, channels].
+
+    A sample within a pixel of the image is moved onto its edge, and one farther out is 0. The
+    number of samples may hang on the data, so the gradient, of `images` only, is a second loop.
+    """
+    return _summed(rows, columns, lambda turn: _sample(members, rows, columns, turn, images))
+
+
+def _scatter(saved: Any, cotangent: Array) -> tuple[Array, None, None, None]:
+    images, members, rows, columns = saved
+
+    def term(turn: Array) -> Any:
+        sample = functools.partial(_sample, members, rows, columns, turn)
+        return jax.vjp(sample, images)[1](cotangent)[0]
+
+    return _summed(rows, columns, term), None, None, None
+
+
+bin_means.defvjp(lambda *inputs: (bin_means(*inputs), inputs), _scatter)
