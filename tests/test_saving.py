@@ -44,6 +44,13 @@ def test_the_sample_of_format_2_opens_whole():
     assert model.run({"x": [1, 1]})[0].tolist() == [16, 9]  # Times w while the sum is under 10.
 
 
+def test_the_sample_of_format_3_opens_whole():
+    model = oc.load(Path(__file__).parent / "data" / "format-3.oc")
+    assert model.program.global_block().var("x").lod_level == 1
+    (sums,) = model.run({"x": oc.create_lod_tensor(floats([1], [2], [3]), [[2, 1]])})
+    assert sums.tolist() == [[6], [6]]  # Twice the sum of each sequence.
+
+
 def test_a_loaded_model_has_its_own_scope(saved):
     path, y = saved
     (want,), model = run([y], x=noise(4, 3)), oc.load(path)
@@ -106,7 +113,7 @@ def test_a_header_that_claims_more_than_the_file_holds(tmp_path):
 @pytest.mark.parametrize(
     ("metadata", "tensors", "cause"),
     [
-        ({"opcompiler": "3"}, {}, "format version '3' .* upgrade"),
+        ({"opcompiler": "4"}, {}, "format version '4' .* upgrade"),
         ({"opcompiler": None}, {}, "holds no opcompiler program"),
         ({"program": "what"}, {}, "line 1 of the program"),
         ({"fetch_names": "7"}, {}, "no readable fetch_names"),
