@@ -100,7 +100,7 @@ def _as_scale(
 
 
 def _operand(block: Block, other: Any, dtype: DType | None) -> Variable:
-    if isinstance(other, int | float):
+    if isinstance(other, int | float | np.integer):
         dtype = _FLOAT32 if dtype is None else dtype
         return block.emit("fill_constant", {}, fill_attrs(other, dtype))
     if isinstance(other, np.ndarray):
@@ -110,20 +110,29 @@ def _operand(block: Block, other: Any, dtype: DType | None) -> Variable:
     return variable if dtype is None or variable.dtype in (None, dtype) else cast(variable, dtype)
 
 
+def _is_one_integer(item: Any, variable_type: type[Variable]) -> bool:
+    if not isinstance(item, variable_type):
+        return isinstance(item, numbers.Integral)
+    return item.dtype in ("int32", "int64") and item.shape in ((), (1,))
+
+
 def getitem(x: Variable, index: Any) -> Variable:
-    """NumPy's basic indexing: integers, slices, None and one `...`."""
+    """NumPy's basic indexing: integers, slices, None and one `...`.
+
+    A Variable that holds one integer can stand for an index, if not negative, or a slice's bound.
+    """
     items = list(index) if isinstance(index, tuple) else [index]
     for item in items:
         parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
-        if not all(p is None or p is ... or isinstance(p, numbers.Integral) for p in parts):
+        if not all(p is None or p is ... or _is_one_integer(p, type(x)) for p in parts):
             raise InvalidTypeError(f"{x.name} takes integers, slices, None and ... as an index")
-    if ... in items:
-        if x.shape is None or items.count(...) > 1:
+    if dots := [at for at, item in enumerate(items) if item is ...]:
+        if x.shape is None or len(dots) > 1:
             raise InvalidValueError(f"... cannot be expanded in this index of {x!r}")
-        at, used = items.index(...), len(items) - 1 - items.count(None)
+        at, used = dots[0], sum(item is not None for item in items) - 1
         items[at : at + 1] = [slice(None)] * (len(x.shape) - used)
 
-    attrs: dict[str, list[int]] = {k: [] for k in ("axes", "starts", "ends", "strides")}
+    attrs: dict[str, list[Any]] = {k: [] for k in ("axes", "starts", "ends", "strides")}
     dropped: list[int] = []
     added: list[int] = []
     axis = 0
@@ -131,8 +140,13 @@ def getitem(x: Variable, index: Any) -> Variable:
         if item is None:
             added.append(axis - len(dropped) + len(added))
             continue
+        if isinstance(item, type(x)):  # Gathering, unlike slicing, keeps the shape known.
+            position = x.block.emit("reshape2", {"X": item}, {"shape": [1]})
+            x, item = x.block.emit("gather", {"X": x, "Index": position}, {"axis": axis}), 0
         if isinstance(item, slice):
             step = 1 if item.step is None else item.step
+            if isinstance(step, type(x)):
+                raise InvalidTypeError(f"{x.name} takes a number as the step of a slice")
             first, last = (0, _END) if step > 0 else (_END, -_END)
             start = first if item.start is None else item.start
             bounds = (start, last if item.stop is None else item.stop, step)
@@ -142,5 +156,10 @@ def getitem(x: Variable, index: Any) -> Variable:
         for values, value in zip(attrs.values(), (axis, *bounds), strict=True):
             values.append(value)
         axis += 1
-    result = x.block.emit("strided_slice", {"Input": x}, {**attrs, "decrease_axis": dropped})
+    inputs: dict[str, Any] = {"Input": x}
+    for name in "starts", "ends":
+        if any(isinstance(bound, type(x)) for bound in attrs[name]):
+            tensors = [_operand(x.block, n, np.dtype("int64")) for n in attrs.pop(name)]
+            inputs[f"{name.title()}TensorList"] = tensors
+    result = x.block.emit("strided_slice", inputs, {**attrs, "decrease_axis": dropped})
     return x.block.emit("unsqueeze2", {"X": result}, {"axes": added}) if added else result

@@ -1,8 +1,8 @@
 """LayerHelper, through which a layer function declares variables and appends ops."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn, TypeAlias
 
 from opcompiler import eager, unique_name
 from opcompiler.framework import (
@@ -28,14 +28,15 @@ class ParamAttr:
     name: str | None = None
     initializer: Initializer | None = None
     learning_rate: float = 1.0
-    _: dataclasses.KW_ONLY
+    regularizer: Callable[[Variable], Variable] | None = None  # Gives a term of its gradient.
     trainable: bool = True
+    do_model_average: bool | None = None  # For code from Paddle. Nothing here averages models.
 
 
 ParamAttrLike: TypeAlias = ParamAttr | Initializer | str | bool | None
 
 
-def _as_param_attr(attr: ParamAttrLike) -> ParamAttr:
+def as_param_attr(attr: ParamAttrLike) -> ParamAttr:
     if attr is None or attr is True:
         return ParamAttr()
     if isinstance(attr, str):
@@ -45,6 +46,13 @@ def _as_param_attr(attr: ParamAttrLike) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr
     raise InvalidTypeError(f"expected a ParamAttr, a name or an initializer, got {attr!r}")
+
+
+def regularizer_of(parameter: Variable) -> Any:
+    """The one that its ParamAttr gave. A clone finds it through the startup program."""
+    startup = parameter.block.program._startup
+    twin = startup.global_block().vars.get(parameter.name) if startup else None
+    return getattr(parameter, "regularizer", getattr(twin, "regularizer", None))
 
 
 class LayerHelper:
@@ -76,22 +84,37 @@ class LayerHelper:
         inputs: Mapping[str, Names | None] | None = None,
         outputs: Mapping[str, Names | None] | None = None,
         attrs: Mapping[str, Any] | None = None,
+        stop_gradient: bool = False,
     ) -> Operator:
-        """Appends an op to the main program."""
+        """Appends an op to the main program. As in Paddle's, `stop_gradient` changes nothing."""
         return self.main_program.global_block().append_op(type, inputs, outputs, attrs)
 
     def multiple_input(self, input_param_name: str = "input") -> list[Variable]:
         """The Variables in one of the layer's arguments, which is a Variable or a list of them."""
         if input_param_name not in self.kwargs:
-            raise InvalidValueError(
-                f"{self.layer_type}: the LayerHelper was given no argument {input_param_name!r}"
-                f"\n  built at {user_line()}"
-            )
+            self._refuse(f"the LayerHelper was given no argument {input_param_name!r}")
         given = self.kwargs[input_param_name]
         variables = list(given) if isinstance(given, list | tuple) else [given]
         for variable in variables:
             check_type(variable, input_param_name, Variable, self.layer_type)
         return variables
+
+    def input(self, input_param_name: str = "input") -> Variable:
+        """The one Variable in that argument."""
+        variables = self.multiple_input(input_param_name)
+        if len(variables) != 1:
+            self._refuse(f"{input_param_name} holds {len(variables)} Variables, expected one")
+        return variables[0]
+
+    def iter_inputs_and_params(
+        self, input_param_name: str = "input"
+    ) -> Iterator[tuple[Variable, ParamAttrLike]]:
+        """Each of those Variables with its `param_attr`, which is a list, or one for all."""
+        variables, given = self.multiple_input(input_param_name), self.kwargs.get("param_attr")
+        attrs = list(given) if isinstance(given, list | tuple) else [given]
+        if len(attrs) not in (1, len(variables)):
+            self._refuse(f"param_attr has {len(attrs)} entries for {len(variables)} inputs")
+        return zip(variables, attrs * (len(variables) // len(attrs)), strict=True)
 
     def input_dtype(self, input_param_name: str = "input") -> DType | None:
         """The dtype that those Variables share."""
@@ -160,14 +183,13 @@ class LayerHelper:
         """
         if attr is False:
             return None
-        attr, shape = _as_param_attr(attr), as_shape(shape)
+        attr, shape = as_param_attr(attr), as_shape(shape)
         dtype = as_dtype("float32" if dtype is None else dtype)
         name = attr.name or self._new_name("b" if is_bias else "w")
         if FREE in shape:
-            raise InvalidValueError(
-                f"{self.layer_type}: the parameter {name} needs a fixed shape, got {list(shape)}"
-                f"\n  built at {user_line()}"
-            )
+            self._refuse(f"the parameter {name} needs a fixed shape, got {list(shape)}")
+        if not (attr.regularizer is None or callable(attr.regularizer)):
+            self._refuse(f"the regularizer of {name} is {attr.regularizer!r}, expected an L2Decay")
         parameter, is_new = self.create_or_get_global_variable(name, shape, dtype, persistable=True)
         if is_new:
             parameter.is_parameter = True
@@ -179,7 +201,16 @@ class LayerHelper:
                 usual = Xavier() if is_floating(dtype) and not is_bias else Constant(0)
                 initializer = attr.initializer or default_initializer or usual
                 self.set_variable_initializer(parameter, initializer)
+            for declared in parameter, startup.vars[name]:
+                vars(declared)["regularizer"] = attr.regularizer
         return parameter
+
+    def get_parameter(self, name: str) -> Variable:
+        """The parameter of that name, which another layer has made."""
+        variable = self.main_program.global_block().vars.get(name)
+        if variable is None or not variable.is_parameter:
+            self._refuse(f"the program has no parameter {name!r}")
+        return variable
 
     def append_bias_op(
         self, input_var: Variable, dim_start: int = 1, dim_end: int | None = None
@@ -193,9 +224,18 @@ class LayerHelper:
         return input_var.block.emit("elementwise_add", inputs, {"axis": dim_start})
 
     def append_activation(self, input_var: Variable) -> Variable:
-        """Applies the op that the layer's `act` argument names, if it names one."""
+        """Applies the op that the layer's `act` argument names, if it names one.
+
+        That may also be a dict of the op's "type" and its attributes.
+        """
         act = self.kwargs.get("act")
-        return input_var if act is None else input_var.block.emit(act, {"X": input_var})
+        if act is None:
+            return input_var
+        attrs = dict(act) if isinstance(act, Mapping) else {"type": act}
+        return input_var.block.emit(attrs.pop("type", None), {"X": input_var}, attrs)
+
+    def _refuse(self, cause: str) -> NoReturn:
+        raise InvalidValueError(f"{self.layer_type}: {cause}\n  built at {user_line()}")
 
     def _new_name(self, kind: str) -> str:
         return unique_name.generate(f"{self.name}.{kind}", self.main_program.global_block().vars)

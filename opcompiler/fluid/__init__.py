@@ -1,26 +1,156 @@
-"""The names that layer helpers reach through `paddle.fluid`."""
+"""Paddle 1's names, so that `import opcompiler.fluid as fluid` runs a script written for it."""
 
-from opcompiler import initializer, layers
-from opcompiler.executor import CPUPlace, CUDAPlace, Executor
+from opcompiler import initializer as _initializer
+from opcompiler import unique_name as _unique_name
+from opcompiler.backward import append_backward, gradients
+from opcompiler.eager import in_dygraph_mode
+from opcompiler.executor import CPUPlace, CUDAPlace
+from opcompiler.fluid import clip, executor, io, layers, metrics, nets, optimizer, reader
+from opcompiler.fluid._modules import explaining as _explaining
+from opcompiler.fluid._modules import module as _module
+from opcompiler.fluid.executor import (
+    BuildStrategy,
+    CompiledProgram,
+    ExecutionStrategy,
+    Executor,
+    cpu_places,
+    cuda_places,
+    is_compiled_with_cuda,
+    memory_optimize,
+)
+from opcompiler.fluid.io import load, save
+from opcompiler.fluid.layers import _sequences, _table
+from opcompiler.fluid.reader import DataFeeder
 from opcompiler.framework import (
+    Block,
     Program,
+    VarDesc,
+    Variable,
     data,
     default_main_program,
     default_startup_program,
+    name_scope,
     program_guard,
 )
-from opcompiler.layer_helper import ParamAttr
+from opcompiler.ir.dtypes import DTypeLike as _DTypeLike
+from opcompiler.ir.dtypes import as_dtype as _as_dtype
+from opcompiler.ir.program import Operator
+from opcompiler.layer_helper import LayerHelper, ParamAttr
+from opcompiler.lod import LoDTensor, create_lod_tensor
+from opcompiler.optimizer.regularizers import L1Decay as _L1Decay
+from opcompiler.optimizer.regularizers import L2Decay as _L2Decay
+from opcompiler.scope import Scope, global_scope, scope_guard
+from opcompiler.validation import check_type, check_variable_and_dtype
+
+embedding = _sequences.embedding_by("lookup_table_v2", "The row of a learnt table for each id.")
+one_hot = _table.OTHERS["one_hot"]
+Tensor = LoDTensor
+
+
+def _convert_dtype(dtype: _DTypeLike) -> str:
+    return _as_dtype(dtype).name
+
+
+class _Parameters(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Variable) and instance.is_parameter
+
+
+_INITIALIZERS = ("Constant", "MSRA", "Normal", "TruncatedNormal", "Uniform", "Xavier")
+_CONTRIBUTED = ("correlation", "multiclass_nms2", "partial_concat", "partial_sum", "rank_attention")
+
+average = _module("average", metrics.WeightedAverage)
+backward = _module("backward", append_backward, gradients)
+compiler = _module("compiler", BuildStrategy, CompiledProgram, ExecutionStrategy)
+contrib = _module(
+    "contrib", _module("contrib.layers", *(getattr(layers, name) for name in _CONTRIBUTED))
+)
+core = _module("core", CPUPlace, CUDAPlace, LoDTensor, Scope, VarDesc, is_compiled_with_cuda)
+data_feeder = _module(
+    "data_feeder", DataFeeder, check_type, check_variable_and_dtype, convert_dtype=_convert_dtype
+)
+framework = _module(
+    "framework",
+    *(Block, Operator, Program, Variable, default_main_program, default_startup_program),
+    *(cpu_places, cuda_places, in_dygraph_mode, name_scope, program_guard),
+    Parameter=_Parameters("Parameter", (), {"__doc__": "For `isinstance` of a Variable."}),
+    convert_np_dtype_to_dtype_=_as_dtype,
+    _in_legacy_dygraph=in_dygraph_mode,
+    _non_static_mode=in_dygraph_mode,
+)
+initializer = _module(
+    "initializer",
+    **{name: getattr(_initializer, name) for name in _initializer.__all__},
+    **{f"{name}Initializer": getattr(_initializer, name) for name in _INITIALIZERS},
+)
+layer_helper = _module("layer_helper", LayerHelper)
+lod_tensor = _module("lod_tensor", create_lod_tensor)
+param_attr = _module("param_attr", ParamAttr)
+regularizer = _module(
+    "regularizer", _L1Decay, _L2Decay, L1DecayRegularizer=_L1Decay, L2DecayRegularizer=_L2Decay
+)
+unique_name = _module("unique_name", _unique_name.generate, _unique_name.guard)
+
+# Paddle's `io` also has the readers.
+vars(io).update(
+    {name: getattr(reader, name) for name in reader.__all__},
+    __all__=sorted(io.__all__ + reader.__all__),
+    __getattr__=_explaining(io.__name__),
+)
 
 __all__ = [
+    "BuildStrategy",
     "CPUPlace",
     "CUDAPlace",
+    "CompiledProgram",
+    "DataFeeder",
+    "ExecutionStrategy",
     "Executor",
+    "LoDTensor",
     "ParamAttr",
     "Program",
+    "Scope",
+    "Tensor",
+    "Variable",
+    "append_backward",
+    "average",
+    "backward",
+    "clip",
+    "compiler",
+    "contrib",
+    "core",
+    "cpu_places",
+    "create_lod_tensor",
+    "cuda_places",
     "data",
+    "data_feeder",
     "default_main_program",
     "default_startup_program",
+    "embedding",
+    "executor",
+    "framework",
+    "global_scope",
+    "gradients",
+    "in_dygraph_mode",
     "initializer",
+    "io",
+    "is_compiled_with_cuda",
+    "layer_helper",
     "layers",
+    "load",
+    "lod_tensor",
+    "memory_optimize",
+    "metrics",
+    "name_scope",
+    "nets",
+    "one_hot",
+    "optimizer",
+    "param_attr",
     "program_guard",
+    "reader",
+    "regularizer",
+    "save",
+    "scope_guard",
+    "unique_name",
 ]
+__getattr__ = _explaining(__name__)

@@ -1,5 +1,6 @@
 """Layer functions. Each appends ops to the default main program and returns Variables."""
 
+from opcompiler.layers.control_flow import cond, while_loop
 from opcompiler.layers.maths import (
     abs,
     acos,
@@ -88,6 +89,7 @@ __all__ = [
     "check_finite_and_unscale",
     "clip",
     "concat",
+    "cond",
     "correlation",
     "create_global_var",
     "create_parameter",
@@ -148,4 +150,5 @@ __all__ = [
     "topk",
     "transpose",
     "where",
+    "while_loop",
 ]

@@ -81,7 +81,7 @@ def _comparison(op_type: str) -> _Comparison:
     return layer
 
 
-def _reduction(op_type: str, what: str) -> _Reduction:
+def reduction(op_type: str, what: str) -> _Reduction:
     def layer(
         input: Variable, dim: Axes = None, keep_dim: bool = False, name: str | None = None
     ) -> Variable:
@@ -121,10 +121,10 @@ elementwise_sub = _binary("elementwise_sub")
 less_equal = _comparison("less_equal")
 less_than = _comparison("less_than")
 
-reduce_max = _reduction("reduce_max", "maximum")
-reduce_mean = _reduction("reduce_mean", "mean")
-reduce_min = _reduction("reduce_min", "minimum")
-reduce_sum = _reduction("reduce_sum", "sum")
+reduce_max = reduction("reduce_max", "maximum")
+reduce_mean = reduction("reduce_mean", "mean")
+reduce_min = reduction("reduce_min", "minimum")
+reduce_sum = reduction("reduce_sum", "sum")
 
 segment_max = _segment("max")
 segment_mean = _segment("mean")

@@ -5,37 +5,37 @@ from collections.abc import Sequence
 
 from opcompiler.framework import Variable
 from opcompiler.ir.dtypes import FREE
-from opcompiler.ir.errors import InvalidValueError
 from opcompiler.layer_helper import LayerHelper, ParamAttrLike
 from opcompiler.layers._base import emit
 from opcompiler.layers.maths import matmul
 from opcompiler.layers.tensor import reshape
-from opcompiler.origin import user_line
-from opcompiler.validation import check_type
 
 
 def fc(
-    input: Variable,
+    input: Variable | Sequence[Variable],
     size: int,
     num_flatten_dims: int = 1,
-    param_attr: ParamAttrLike = None,
+    param_attr: ParamAttrLike | Sequence[ParamAttrLike] = None,
     bias_attr: ParamAttrLike = None,
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
-    """A fully connected layer over all axes after the first `num_flatten_dims`."""
+    """A fully connected layer over all axes after the first `num_flatten_dims`.
+
+    Each of several inputs has a weight of its own, and their products are added.
+    """
     helper = LayerHelper("fc", **locals())
-    check_type(input, "input", Variable, "fc")
-    rank = input.ndim or 0
-    kept = num_flatten_dims + rank * (num_flatten_dims < 0)
-    features = (input.shape or ())[kept:]
-    if not features or FREE in features:
-        raise InvalidValueError(
-            f"fc: {input!r} needs fixed sizes from axis {kept} on\n  built at {user_line()}"
-        )
-    weight = helper.create_parameter(param_attr, [math.prod(features), size], input.dtype)
-    rows = reshape(input, [*[0] * kept, math.prod(features)]) if len(features) > 1 else input
-    return helper.append_activation(helper.append_bias_op(matmul(rows, weight), kept))
+    products = []
+    for x, attr in helper.iter_inputs_and_params():
+        kept = num_flatten_dims + (x.ndim or 0) * (num_flatten_dims < 0)
+        features = (x.shape or ())[kept:]
+        if not features or FREE in features:
+            helper._refuse(f"{x!r} needs fixed sizes from axis {kept} on")
+        weight = helper.create_parameter(attr, [math.prod(features), size], x.dtype)
+        rows = reshape(x, [*[0] * kept, math.prod(features)]) if len(features) > 1 else x
+        products.append(matmul(rows, weight))
+    total = products[0] if len(products) == 1 else emit("sum", {"X": products})
+    return helper.append_activation(helper.append_bias_op(total, kept))
 
 
 def softmax(input: Variable, *, axis: int = -1, name: str | None = None) -> Variable:

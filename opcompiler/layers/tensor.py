@@ -60,7 +60,7 @@ def create_global_var(
     return variable
 
 
-def _sizes(sizes: Sizes, whole: str, each: str) -> tuple[dict[str, Any], list[int]]:
+def split_sizes(sizes: Sizes, whole: str, each: str) -> tuple[dict[str, Any], list[int]]:
     """Splits a shape into the input slot and the attribute that carry it."""
     if isinstance(sizes, Variable):
         return {whole: sizes}, []
@@ -81,7 +81,7 @@ def fill_constant(
     name: str | None = None,
 ) -> Variable:
     """A tensor full of `value`. The shape may be a Variable, or hold some."""
-    inputs, sizes = _sizes(shape, "ShapeTensor", "ShapeTensorList")
+    inputs, sizes = split_sizes(shape, "ShapeTensor", "ShapeTensorList")
     attrs = {"shape": sizes, "dtype": as_dtype(dtype)}
     if isinstance(value, Variable):
         inputs["ValueTensor"] = value
@@ -119,7 +119,7 @@ def shape(input: Variable) -> Variable:
 
 def reshape(x: Variable, shape: Sizes, *, name: str | None = None) -> Variable:
     """`x` in a new shape, in which 0 copies a size and one -1 takes what is left."""
-    inputs, sizes = _sizes(shape, "Shape", "ShapeTensor")
+    inputs, sizes = split_sizes(shape, "Shape", "ShapeTensor")
     return emit("reshape2", {"X": x, **inputs}, {"shape": sizes}, name=name)
 
 

@@ -25,8 +25,10 @@ from opcompiler.ir.dtypes import FREE, as_dtype, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError
 from opcompiler.ir.passes import upstream
 from opcompiler.ir.program import Operator
+from opcompiler.layer_helper import regularizer_of
 from opcompiler.lowering.registry import GRADIENTS
 from opcompiler.optimizer.clipping import Clip
+from opcompiler.optimizer.regularizers import Regularizer
 from opcompiler.optimizer.state import new_state
 
 Pairs: TypeAlias = list[tuple[Variable, Variable]]
@@ -42,6 +44,8 @@ class Update:
 
 
 class Optimizer(abc.ABC):
+    _regularizer: Regularizer | None = None  # For the parameters that have none of their own.
+
     def __init__(self, parameters: Names | None, grad_clip: Clip | None) -> None:
         if not isinstance(grad_clip, Clip | None):
             message = f"grad_clip is {grad_clip!r}, expected ClipGradByGlobalNorm or the like"
@@ -64,8 +68,8 @@ class Optimizer(abc.ABC):
             arguments.refuse(f"loss is {loss!r}, expected one number; reduce it with layers.mean")
         if loss._value is not None:
             arguments.refuse("loss is from eager mode, which records no program to train")
-        trained = _trained(loss, self._parameters if parameters is None else parameters)
-        with _appending_a_step(block, startup_program):
+        trained = trained_by(loss, self._parameters if parameters is None else parameters)
+        with appending_a_step(block, startup_program):
             pairs = self._step(loss, trained, no_grad_set)
         start = max(op.idx for op in block.ops if op.type == GRADIENTS)
         return block.ops[start:], pairs
@@ -80,12 +84,17 @@ class Optimizer(abc.ABC):
     def _apply(self, loss: Variable, pairs: Pairs) -> None:
         masters = {p: _master_copy(p) for p, _ in pairs if p.dtype in ("float16", "bfloat16")}
         grads = [g.astype("float32") if p in masters else g for p, g in pairs]
-        grads = grads if self._clip is None else self._clip._apply(grads)
-        self._update(
-            loss, [Update(p, masters.get(p, p), g) for (p, _), g in zip(pairs, grads, strict=True)]
-        )
+        updates = []
+        for parameter, grad in self._clipped(dict(zip(dict(pairs), grads, strict=True))).items():
+            value = masters.get(parameter, parameter)
+            decay = regularizer_of(parameter) or self._regularizer
+            updates.append(Update(parameter, value, grad + decay(value) if decay else grad))
+        self._update(loss, updates)
         for parameter, master in masters.items():
             layers.assign(master.astype(as_dtype(parameter.dtype)), parameter)
+
+    def _clipped(self, grads: dict[Variable, Variable]) -> dict[Variable, Variable]:
+        return grads if self._clip is None else self._clip._limit(grads)
 
     @abc.abstractmethod
     def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
@@ -99,7 +108,7 @@ def gradients_of(loss: Variable, trained: Sequence[Variable], no_grad_set: Names
     return pairs
 
 
-def _trained(loss: Variable, parameters: Names | None) -> list[Variable]:
+def trained_by(loss: Variable, parameters: Names | None) -> list[Variable]:
     block = loss.block
     if parameters is None:
         # What the forward pass overwrites, such as running statistics, is not learnt by gradients.
@@ -117,7 +126,7 @@ def _trained(loss: Variable, parameters: Names | None) -> list[Variable]:
 
 
 @contextlib.contextmanager
-def _appending_a_step(block: Block, startup: Any) -> Iterator[None]:
+def appending_a_step(block: Block, startup: Any) -> Iterator[None]:
     """Builds for training only. After a refusal, the program is left with no part of a step."""
     main = block.program
     if startup is None:  # Outside the program's guard, the default startup program is another's.

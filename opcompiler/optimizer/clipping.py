@@ -8,6 +8,10 @@ from opcompiler.framework import Variable
 
 
 class Clip(abc.ABC):
+    def _limit(self, grads: dict[Variable, Variable]) -> dict[Variable, Variable]:
+        """From parameters to their gradients, to the same with the limit applied."""
+        return dict(zip(grads, self._apply(list(grads.values())), strict=True))
+
     @abc.abstractmethod
     def _apply(self, grads: Sequence[Variable]) -> list[Variable]: ...
 

@@ -60,6 +60,7 @@ class MixedPrecision(Optimizer):
         for op_type in ops:
             if op_type not in registry.registered():
                 arguments.refuse(f"ops holds {op_type!r}, which is not the type of an op")
+        self._regularizer = optimizer._regularizer
         self._optimizer, self._op_types = optimizer, {*_PRODUCTS, *ops}
         self._start = arguments.number(init_loss_scaling, "init_loss_scaling", "(0, 3e38)")
         self._attrs = {
@@ -97,6 +98,9 @@ class MixedPrecision(Optimizer):
             self._attrs,
         )
         return pairs
+
+    def _clipped(self, grads: dict[Variable, Variable]) -> dict[Variable, Variable]:
+        return self._optimizer._clipped(grads)
 
     def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
         self._optimizer._update(loss, updates)

@@ -11,15 +11,18 @@ from opcompiler.framework import Names, Variable
 from opcompiler.optimizer import schedules
 from opcompiler.optimizer.base import Optimizer, Update
 from opcompiler.optimizer.clipping import Clip
+from opcompiler.optimizer.regularizers import L2Decay
 from opcompiler.optimizer.schedules import Rate
 from opcompiler.optimizer.state import new_state
 
 
-class _Rule(Optimizer):
+class Rule(Optimizer):
     """`weight_decay` adds that multiple of a parameter to its gradient, after clipping."""
 
     learning_rate: Variable
     """After `minimize`, the rate of the step. It can be fetched, or fed."""
+
+    _written_as: Mapping[str, str] = {}  # The outputs that are not named as their input plus "Out".
 
     def __init__(
         self,
@@ -31,7 +34,8 @@ class _Rule(Optimizer):
     ) -> None:
         super().__init__(parameters, grad_clip)
         self._rate = schedules.checked(learning_rate)
-        self._decay = arguments.number(weight_decay or 0, "weight_decay", "[0, inf)")
+        if decay := arguments.number(weight_decay or 0, "weight_decay", "[0, inf)"):
+            self._regularizer = L2Decay(decay)
 
     def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
         wide = any(update.value.dtype == "float64" for update in updates)
@@ -41,19 +45,17 @@ class _Rule(Optimizer):
             op_type, attrs, state = self._op(update)
             multiple = update.parameter.learning_rate
             inputs = {
-                "Grad": self._gradient(update),
+                "Grad": update.gradient,
                 "LearningRate": rate if multiple == 1 else rate * multiple,
             }
             state = {"Param": update.value, **state}
-            outputs = {f"{slot}Out": variable for slot, variable in state.items()}
-            loss.block.append_op(op_type, state | inputs, outputs, attrs)
-
-    def _gradient(self, update: Update) -> Variable:
-        return update.gradient + self._decay * update.value if self._decay else update.gradient
+            stored = {slot: x for slot, x in state.items() if x.persistable}
+            outputs = {self._written_as.get(slot, f"{slot}Out"): x for slot, x in stored.items()}
+            loss.block.append_op(op_type, inputs | state, outputs, attrs)
 
     @abc.abstractmethod
     def _op(self, update: Update) -> tuple[str, Mapping[str, Any], dict[str, Variable]]:
-        """The type of the op, its attributes, and new state for its slots."""
+        """The type of the op, its attributes, and its other inputs. It overwrites those stored."""
 
 
 def _count_a_step() -> Variable:
@@ -63,21 +65,21 @@ def _count_a_step() -> Variable:
     return before
 
 
-def _accumulator(
+def accumulator(
     update: Update, name: str, value: float = 0, shape: Sequence[int] | None = None
 ) -> Variable:
     shape = (update.value.shape or ()) if shape is None else shape
     return new_state(f"{update.parameter.name}_{name}", shape, update.value.dtype, value)
 
 
-class SGD(_Rule):
+class SGD(Rule):
     """Plain gradient descent."""
 
     def _op(self, update: Update) -> tuple[str, Mapping[str, Any], dict[str, Variable]]:
         return "sgd", {}, {}
 
 
-class Momentum(_Rule):
+class Momentum(Rule):
     """Descent along a velocity, which keeps the share `momentum` of itself at each step."""
 
     def __init__(
@@ -97,10 +99,10 @@ class Momentum(_Rule):
         self._attrs = {"mu": mu, "use_nesterov": bool(use_nesterov)}
 
     def _op(self, update: Update) -> tuple[str, Mapping[str, Any], dict[str, Variable]]:
-        return "momentum", self._attrs, {"Velocity": _accumulator(update, "velocity")}
+        return "momentum", self._attrs, {"Velocity": accumulator(update, "velocity")}
 
 
-class Adagrad(_Rule):
+class Adagrad(Rule):
     """Divides each element's step by `epsilon` plus the root of its summed squared gradients."""
 
     def __init__(
@@ -121,11 +123,13 @@ class Adagrad(_Rule):
         self._start = arguments.number(start, "initial_accumulator_value", "[0, inf)")
 
     def _op(self, update: Update) -> tuple[str, Mapping[str, Any], dict[str, Variable]]:
-        return "adagrad", self._attrs, {"Moment": _accumulator(update, "moment", self._start)}
+        return "adagrad", self._attrs, {"Moment": accumulator(update, "moment", self._start)}
 
 
-class Adam(_Rule):
+class Adam(Rule):
     """Steps by the running mean of the gradient over the root of the running mean of its square."""
+
+    _power_name = "beta{}_pow"
 
     def __init__(
         self,
@@ -151,8 +155,8 @@ class Adam(_Rule):
         state = {}
         for n in (1, 2):
             beta = float(np.float32(self._attrs[f"beta{n}"]))  # As the op rounds it.
-            state[f"Moment{n}"] = _accumulator(update, f"moment{n}")
-            state[f"Beta{n}Pow"] = _accumulator(update, f"beta{n}_pow", beta, [1])
+            state[f"Moment{n}"] = accumulator(update, f"moment{n}")
+            state[f"Beta{n}Pow"] = accumulator(update, self._power_name.format(n), beta, [1])
         return "adam", self._attrs, state
 
 
