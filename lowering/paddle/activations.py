@@ -136,8 +136,11 @@ def soft_relu(x: Float, *, threshold: float = 40.0) -> Array:
 
 @register_op("mish", inputs=["X"], outputs=["Out"])
 def mish(x: Float, *, threshold: float = 20.0) -> Array:
-    """X * tanh(softplus(X))."""
-    return x * jnp.tanh(softplus(x, threshold=threshold))
+    """X * tanh(softplus(X)). Above `threshold` too, softplus has the slope 1 - exp(-softplus)."""
+    soft = softplus(x, threshold=threshold)
+    slope = lax.stop_gradient(-jnp.expm1(-soft))
+    surrogate = jnp.where(x > constant(threshold, x.dtype), x * slope, soft)
+    return x * jnp.tanh(kinks.with_gradient_of(surrogate, soft))
 
 
 @register_op("softsign", inputs=["X"], outputs=["Out"])

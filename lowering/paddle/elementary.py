@@ -3,11 +3,16 @@
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.checks import scalar
+from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.maths import kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.paddle import elementwise
 from opcompiler.lowering.registry import Array, Float, Number, register_op
+
+
+def _real(x: Array) -> Array:
+    """Exponentials and logarithms read integers as float32."""
+    return x if is_floating(x.dtype) else x.astype(jnp.float32)
 
 
 @register_op("abs", inputs=["X"], outputs=["Out"])
@@ -29,15 +34,15 @@ def sqrt(x: Float) -> Array:
 
 
 @register_op("exp", inputs=["X"], outputs=["Out"])
-def exp(x: Float) -> Array:
+def exp(x: Number) -> Array:
     """e to the power X."""
-    return jnp.exp(x)
+    return jnp.exp(_real(x))
 
 
 @register_op("log", inputs=["X"], outputs=["Out"])
-def log(x: Float) -> Array:
+def log(x: Number) -> Array:
     """The natural logarithm of X."""
-    return jnp.log(x)
+    return jnp.log(_real(x))
 
 
 @register_op("cos", inputs=["X"], outputs=["Out"])
@@ -95,27 +100,27 @@ def erf(x: Float) -> Array:
 
 
 @register_op("expm1", inputs=["X"], outputs=["Out"])
-def expm1(x: Float) -> Array:
+def expm1(x: Number) -> Array:
     """exp(X) - 1, accurate near 0."""
-    return jnp.expm1(x)
+    return jnp.expm1(_real(x))
 
 
 @register_op("log1p", inputs=["X"], outputs=["Out"])
-def log1p(x: Float) -> Array:
+def log1p(x: Number) -> Array:
     """log(1 + X), accurate near 0."""
-    return jnp.log1p(x)
+    return jnp.log1p(_real(x))
 
 
 @register_op("log2", inputs=["X"], outputs=["Out"])
-def log2(x: Float) -> Array:
+def log2(x: Number) -> Array:
     """The logarithm of X to base 2."""
-    return jnp.log2(x)
+    return jnp.log2(_real(x))
 
 
 @register_op("log10", inputs=["X"], outputs=["Out"])
-def log10(x: Float) -> Array:
+def log10(x: Number) -> Array:
     """The logarithm of X to base 10."""
-    return jnp.log10(x)
+    return jnp.log10(_real(x))
 
 
 @register_op("rsqrt", inputs=["X"], outputs=["Out"])
@@ -163,10 +168,7 @@ def round_half_away(x: Float) -> Array:
 @register_op("pow", inputs=["X", "FactorTensor"], outputs=["Out"])
 def power(x: Number, factor_tensor: Number | None = None, *, factor: float = 1.0) -> Array:
     """X to the power `factor`, which is truncated first if X is an integer."""
-    exponent = constant(factor, x.dtype)
-    if factor_tensor is not None:
-        exponent = lax.stop_gradient(scalar(factor_tensor, "FactorTensor")).astype(x.dtype)
-    return elementwise.power(x, exponent)
+    return elementwise.power(x, elementwise.number(factor, factor_tensor, "FactorTensor", x.dtype))
 
 
 @register_op("logit", inputs=["X"], outputs=["Out"])

@@ -26,6 +26,8 @@ Binary = Callable[[Array, Array], Array]
 def aligned(x: Array, y: Array, axis: int = -1) -> tuple[Array, Array]:
     """Broadcasts two operands, with the axes of the smaller starting at `axis` of the larger."""
     require_same_dtype(x, y)
+    if 0 < axis < x.ndim == y.ndim and y.shape[-axis:] == (1,) * axis != x.shape[-axis:]:
+        y = y.reshape(y.shape[:-axis])  # Paddle 1 does not count the trailing 1s of Y.
     rank, difference = max(x.ndim, y.ndim), abs(x.ndim - y.ndim)
     start = axis if axis >= 0 else difference + axis + 1
 
@@ -45,25 +47,25 @@ def aligned(x: Array, y: Array, axis: int = -1) -> tuple[Array, Array]:
     return x, y
 
 
-def _binary(op_type: str, *, has_axis: bool = True) -> Callable[[Binary], Binary]:
+def number(attribute: float, tensor: Array | None, slot: str, dtype: DType) -> Array:
+    """A number that may come as an attribute, or as a tensor that gets no gradient."""
+    if tensor is None:
+        return constant(attribute, dtype)
+    return lax.stop_gradient(scalar(tensor, slot)).astype(dtype)
+
+
+def _binary(op_type: str) -> Callable[[Binary], Binary]:
     """Registers a function of two operands that are already aligned."""
 
     def register(function: Binary) -> Binary:
-        def from_axis(x: Array, y: Array, *, axis: int = -1) -> Array:
+        def lowering(x: Array, y: Array, *, axis: int = -1) -> Array:
             return function(*aligned(x, y, axis))
 
-        def from_the_end(x: Array, y: Array) -> Array:
-            return from_axis(x, y)
-
-        lowering, ignores = (from_axis, []) if has_axis else (from_the_end, ["axis"])
         lowering.__doc__ = function.__doc__
-        register_op(op_type, inputs=["X", "Y"], outputs=["Out"], ignores=ignores)(lowering)
+        register_op(op_type, inputs=["X", "Y"], outputs=["Out"])(lowering)
         return function
 
     return register
-
-
-_comparison = functools.partial(_binary, has_axis=False)
 
 
 @_binary("elementwise_add")
@@ -122,37 +124,49 @@ def minimum(x: Array, y: Array) -> Array:
     return jnp.where((x < y) | (x != x), x, y)
 
 
-@_comparison("less_than")
+@_binary("elementwise_fmax")
+def maximum_of_numbers(x: Array, y: Array) -> Array:
+    """The larger of X and Y, or the one that is not NaN. On a tie, X gets the gradient."""
+    return jnp.where((x >= y) | (y != y), x, y)
+
+
+@_binary("elementwise_fmin")
+def minimum_of_numbers(x: Array, y: Array) -> Array:
+    """The smaller of X and Y, or the one that is not NaN. On a tie, X gets the gradient."""
+    return jnp.where((x <= y) | (y != y), x, y)
+
+
+@_binary("less_than")
 def less_than(x: Array, y: Array) -> Array:
     """X < Y."""
     return x < y
 
 
-@_comparison("less_equal")
+@_binary("less_equal")
 def less_equal(x: Array, y: Array) -> Array:
     """X <= Y."""
     return x <= y
 
 
-@_comparison("greater_than")
+@_binary("greater_than")
 def greater_than(x: Array, y: Array) -> Array:
     """X > Y."""
     return x > y
 
 
-@_comparison("greater_equal")
+@_binary("greater_equal")
 def greater_equal(x: Array, y: Array) -> Array:
     """X >= Y."""
     return x >= y
 
 
-@_comparison("equal")
+@_binary("equal")
 def equal(x: Array, y: Array) -> Array:
     """X == Y. Floats less than 1e-8 apart are equal."""
     return (x == y) | (jnp.abs(x - y) < 1e-8) if is_floating(x.dtype) else x == y
 
 
-@_comparison("not_equal")
+@_binary("not_equal")
 def not_equal(x: Array, y: Array) -> Array:
     """The opposite of `equal`."""
     return ~equal(x, y)
@@ -168,10 +182,8 @@ def scale_and_shift(
     bias_after_scale: bool = True,
 ) -> Array:
     """X * scale + bias, or (X + bias) * scale. For integers, both are truncated first."""
-    factor, shift = constant(scale, x.dtype), constant(bias, x.dtype)
+    factor, shift = number(scale, scale_tensor, "ScaleTensor", x.dtype), constant(bias, x.dtype)
     shift = arithmetic.opaque(shift) if types_only() or bias else shift
-    if scale_tensor is not None:
-        factor = lax.stop_gradient(scalar(scale_tensor, "ScaleTensor")).astype(x.dtype)
     return x * factor + shift if bias_after_scale else (x + shift) * factor
 
 

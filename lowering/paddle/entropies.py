@@ -11,6 +11,7 @@ from opcompiler.lowering.checks import (
     checked_indices,
     from_front,
     require_min_rank,
+    require_rank,
     require_same_dtype,
     require_shape,
     require_size,
@@ -19,14 +20,8 @@ from opcompiler.lowering.context import check
 from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.paddle.activations import log_softmax
+from opcompiler.lowering.paddle.losses import label_like
 from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
-
-
-def _targets(labels: Array, x: Array, name: str = "Label") -> Array:
-    """Labels of the dtype and shape of `x`."""
-    require_same_dtype(x, labels)
-    require_shape(labels, x.shape, name)
-    return lax.stop_gradient(labels)
 
 
 def _classes(labels: Array, x: Array, axis: int, ignore_index: int) -> tuple[Array, Array]:
@@ -58,7 +53,7 @@ def cross_entropy(
     """
     require_min_rank(x, 1, "X")
     if soft_label:
-        targets = _targets(labels, x)
+        targets = label_like(x, labels)
         return -(targets * _finite_log(jnp.where(targets == 0, 1, x))).sum(-1, keepdims=True)
     return hard_cross_entropy(x, labels, ignore_index=ignore_index)[0]
 
@@ -73,11 +68,7 @@ def hard_cross_entropy(
     match = jnp.take_along_axis(x, classes, -1)
     loss = -_finite_log(jnp.where(counts, match, 1))
     match = lax.stop_gradient(jnp.where(counts, match, 0))
-    return (
-        loss.reshape(labels.shape),
-        match.reshape(labels.shape),
-        jnp.zeros((*x.shape, 0), x.dtype),
-    )
+    return loss.reshape(labels.shape), match, jnp.zeros((*x.shape, 0), x.dtype)
 
 
 @register_op(
@@ -101,13 +92,14 @@ def softmax_with_cross_entropy(
     that does not sum to 1, and none passes through the output Softmax.
     """
     axis = from_front(axis, logits.ndim)
+    require_rank(labels, logits.ndim, "Label")
     if not use_softmax:
         last = (jnp.moveaxis(x, axis, -1) for x in (logits, labels))
         loss = cross_entropy(*last, soft_label=soft_label, ignore_index=ignore_index)
         return jnp.moveaxis(loss, -1, axis), lax.stop_gradient(logits)
     logs = log_softmax(logits, axis=axis)
     if soft_label:
-        targets = _targets(labels, logits)
+        targets = label_like(logits, labels)
         surrogate = jax.nn.logsumexp(logits, axis) - (targets * logits).sum(axis)
         loss = jnp.expand_dims(kinks.with_gradient_of(surrogate, -(targets * logs).sum(axis)), axis)
     else:
@@ -151,19 +143,26 @@ def sigmoid_cross_entropy_with_logits(
     normalize: bool = False,
     ignore_index: int = -100,
 ) -> Array:
-    """`bce_loss` of sigmoid(X), for any X. `normalize` divides by how many labels count."""
-    labels = _targets(labels, x)
-    counts = jnp.trunc(labels) != ignore_index
-    losses = jnp.where(counts, entropy.sigmoid_cross_entropy(x, labels), 0)
+    """`bce_loss` of sigmoid(X), for any X. `normalize` divides by how many labels count.
+
+    As in Paddle 2.6, `pos_weight` scales the whole gradient, but of the loss only the term
+    log(1 + exp(-|X|)).
+    """
+    labels = label_like(x, labels)
+    losses = entropy.sigmoid_cross_entropy(x, labels)
     if pos_weight is not None:
-        losses *= _targets(pos_weight, x, "pos_weight")
-    return losses / jnp.maximum(counts.sum(), 1).astype(x.dtype) if normalize else losses
+        weights, tail = label_like(x, pos_weight, "pos_weight"), jax.nn.softplus(-jnp.abs(x))
+        losses = kinks.with_gradient_of(losses * weights, losses + (weights - 1) * tail)
+    losses = jnp.where(jnp.trunc(labels) == ignore_index, 0, losses)
+    if not normalize:
+        return losses
+    return losses / jnp.maximum((jnp.abs(labels - ignore_index) > 1e-5).sum(), 1).astype(x.dtype)
 
 
 @register_op("bce_loss", inputs=["X", "Label"], outputs=["Out"])
 def bce_loss(x: Float, labels: Float) -> Array:
     """-Label * log(X) - (1 - Label) * log(1 - X), for X in [0, 1]. Each log is at least -100."""
-    labels = _targets(labels, x)
+    labels = label_like(x, labels)
     check((x >= 0) & (x <= 1), "X holds a value outside [0, 1]")
     loss = (labels - 1) * jnp.maximum(jnp.log1p(-x), -100) - labels * jnp.maximum(jnp.log(x), -100)
     return kinks.with_gradient_of(
@@ -176,7 +175,7 @@ def kldiv_loss(
     x: Float, target: Float, *, reduction: Literal["none", "mean", "batchmean", "sum"] = "mean"
 ) -> Array:
     """Target * (log(Target) - X), and 0 where Target is not positive."""
-    target = _targets(target, x, "Target")
+    target = label_like(x, target, "Target")
     losses = jnp.where(target <= 0, 0, target * (jnp.log(target) - x))
     if reduction == "batchmean" and x.ndim:
         return losses.mean(0).sum()

@@ -1,12 +1,15 @@
 """Matrix products."""
 
 import math
+import re
+from collections.abc import Sequence
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
 from opcompiler.lowering.checks import (
+    Size,
     from_front,
     require,
     require_broadcast,
@@ -42,7 +45,18 @@ def scaled_matmul(
     alpha: float = 1.0,
     head_number: Literal[1] = 1,
 ) -> Array:
-    """alpha * X @ Y. Unlike in `matmul_v2`, a vector is made a matrix before it is transposed."""
+    """alpha * X @ Y, where a batch of matrices meets one matrix or a batch of the same size.
+
+    A vector is a row in X and a column in Y, and unlike in `matmul_v2` it can be transposed.
+    """
+    x = x[None] if transpose_X and x.ndim == 1 else x
+    y = y[:, None] if transpose_Y and y.ndim == 1 else y
+    if x.ndim == y.ndim > 2:
+        require_shape(y, [*x.shape[:-2], None, None], "Y")
+    elif min(x.ndim, y.ndim) > 2:
+        require_size(math.prod(y.shape[:-2]), math.prod(x.shape[:-2]), "the batch size of Y")
+        batch = max(x.shape, y.shape, key=len)[:-2]
+        x, y = x.reshape(batch + x.shape[-2:]), y.reshape(batch + y.shape[-2:])
     return matmul(x, y, trans_x=transpose_X, trans_y=transpose_Y) * constant(alpha, x.dtype)
 
 
@@ -58,7 +72,12 @@ def mul(x: Number, y: Number, *, x_num_col_dims: int = 1, y_num_col_dims: int = 
     return matmul(x, y).reshape(rows + columns)
 
 
-@register_op("fc", inputs=["Input", "W", "Bias"], outputs=["Out"])
+@register_op(
+    "fc",
+    inputs=["Input", "W", "Bias"],
+    outputs=["Out"],
+    ignores=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"],
+)
 def fully_connected(
     x: Float,
     weight: Float,
@@ -110,12 +129,36 @@ def trace(
     dim1: int | None = None,
     dim2: int | None = None,
 ) -> Array:
-    """The sum of the diagonal `offset` above the main one. Paddle 1.8 names the axes `dim*`."""
+    """The sum of the diagonal `offset` above the main one.
+
+    The earlier axis holds the rows, in whichever order the two are given. Paddle 1.8 calls them
+    `dim1` and `dim2`.
+    """
     require_min_rank(x, 2, "Input")
     first = from_front(axis1 if dim1 is None else dim1, x.ndim)
     second = from_front(axis2 if dim2 is None else dim2, x.ndim)
     require(first != second, f"both axes are {first}, expected two different ones")
-    return jnp.trace(x, offset, first, second).astype(x.dtype)
+    return jnp.trace(x, offset, *sorted([first, second])).astype(x.dtype)
+
+
+@register_op("einsum", inputs=["Operands"], outputs=["Out", "InnerCache", "XShape"])
+def einsum(xs: Sequence[Number], *, equation: str) -> tuple[Array, list[Array], list[Array]]:
+    """Einstein's summation, as in NumPy. The other outputs, Paddle's scratch space, are empty."""
+    require_same_dtype(*xs)
+    given, _, result = equation.replace(" ", "").partition("->")
+    terms = given.split(",")
+    readable = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in (*terms, result))
+    require(readable and set(result) <= {".", *given}, f"cannot read the equation {equation!r}")
+    require_size(len(xs), len(terms), f"for {equation!r}, the number of Operands")
+    sizes: dict[str, Size] = {}
+    for index, (term, x) in enumerate(zip(terms, xs, strict=True)):
+        labels = term.replace("...", "." * (x.ndim - len(term) + 3))
+        require_rank(x, len(labels), f"Operands[{index}]")
+        for label, size in zip(labels, x.shape, strict=True):
+            if label != "." and size != 1:
+                require_size(size, sizes.setdefault(label, size), f"in Operands[{index}], {label}")
+    scratch = [jnp.zeros(0, x.dtype) for x in xs]
+    return jnp.einsum(equation, *xs), scratch, scratch
 
 
 @register_op("bmm", inputs=["X", "Y"], outputs=["Out"])

@@ -4,7 +4,7 @@ from typing import Annotated, TypeAlias
 
 import jax.numpy as jnp
 
-from opcompiler.lowering.checks import require_same_dtype
+from opcompiler.lowering.checks import is_free, require_same_dtype, require_shape
 from opcompiler.lowering.paddle.elementwise import aligned, equal
 from opcompiler.lowering.registry import Array, Kind, Number, register_op
 
@@ -99,4 +99,8 @@ def any_nan(x: Number) -> Array:
 def equal_all(x: Array, y: Array) -> Array:
     """Whether X and Y have one shape and are `equal` throughout, as a scalar."""
     require_same_dtype(x, y)
-    return equal(x, y).all() if x.shape == y.shape else jnp.asarray(False)
+    gaps = (m - n for m, n in zip(x.shape, y.shape, strict=True))
+    if x.ndim != y.ndim or any(gap != 0 and not is_free(gap) for gap in gaps):
+        return jnp.asarray(False)
+    require_shape(y, x.shape, "Y")
+    return equal(x, y).all()

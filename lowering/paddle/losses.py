@@ -4,9 +4,26 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.lowering.checks import require_min_rank, require_same_dtype, require_shape
+from opcompiler.lowering.checks import (
+    checked_indices,
+    require_min_rank,
+    require_same_dtype,
+    require_shape,
+)
+from opcompiler.lowering.maths import entropy
 from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.registry import Array, Float, register_op
+from opcompiler.lowering.registry import Array, Float, Index, register_op
+
+
+def _like(x: Array, other: Array, name: str) -> Array:
+    require_same_dtype(x, other)
+    require_shape(other, x.shape, name)
+    return other
+
+
+def label_like(x: Array, labels: Array, name: str = "Label") -> Array:
+    """Labels or weights of the dtype and shape of `x`, which get no gradient."""
+    return lax.stop_gradient(_like(x, labels, name))
 
 
 @register_op("log_loss", inputs=["Predicted", "Labels"], outputs=["Loss"])
@@ -50,8 +67,8 @@ def smooth_l1_loss(
     y = _like(x, y, "Y")
     difference, weight = x - y, jnp.ones_like(x)
     if inside is not None and outside is not None:
-        difference *= lax.stop_gradient(_like(x, inside, "InsideWeight"))
-        weight = lax.stop_gradient(_like(x, outside, "OutsideWeight"))
+        difference *= label_like(x, inside, "InsideWeight")
+        weight = label_like(x, outside, "OutsideWeight")
     size, curvature = jnp.abs(difference), constant(sigma, x.dtype) ** 2
     losses = jnp.where(size < 1 / curvature, curvature * size * size / 2, size - 0.5 / curvature)
     return lax.collapse(losses * weight, 1).sum(1, keepdims=True), lax.stop_gradient(difference)
@@ -61,7 +78,7 @@ def smooth_l1_loss(
 def hinge_loss(logits: Float, labels: Float) -> Array:
     """max(0, 1 - Logits * (2 * Labels - 1)), for [N, 1] inputs and labels of 0 and 1."""
     require_shape(logits, [None, 1], "Logits")
-    return jax.nn.relu(1 - logits * (2 * lax.stop_gradient(_like(logits, labels, "Labels")) - 1))
+    return jax.nn.relu(1 - logits * (2 * label_like(logits, labels, "Labels") - 1))
 
 
 @register_op("margin_rank_loss", inputs=["X1", "X2", "Label"], outputs=["Out", "Activated"])
@@ -70,12 +87,24 @@ def margin_rank_loss(
 ) -> tuple[Array, Array]:
     """max(0, margin - Label * (X1 - X2)) for [N, 1] inputs, and 1 where that is positive."""
     require_shape(first, [None, 1], "X1")
-    lead = (first - _like(first, second, "X2")) * lax.stop_gradient(_like(first, labels, "Label"))
+    lead = (first - _like(first, second, "X2")) * label_like(first, labels)
     loss = jax.nn.relu(constant(margin, first.dtype) - lead)
     return loss, (loss > 0).astype(loss.dtype)
 
 
-def _like(x: Array, other: Array, name: str) -> Array:
-    require_same_dtype(x, other)
-    require_shape(other, x.shape, name)
-    return other
+@register_op("rank_loss", inputs=["Label", "Left", "Right"], outputs=["Out"])
+def rank_loss(labels: Float, left: Float, right: Float) -> Array:
+    """RankNet's loss: the cross entropy of sigmoid(Left - Right), for [N] or [N, 1] inputs."""
+    require_shape(labels, [None, 1][: max(labels.ndim, 1)], "Label")
+    lead = _like(labels, left, "Left") - _like(labels, right, "Right")
+    return entropy.sigmoid_cross_entropy(lead, lax.stop_gradient(labels))
+
+
+@register_op("bpr_loss", inputs=["X", "Label"], outputs=["Y"])
+def bpr_loss(x: Float, labels: Index) -> Array:
+    """The mean of -log(sigmoid(X[Label] - X[j])) over the other classes j of the last axis."""
+    require_min_rank(x, 1, "X")
+    require_shape(labels, [*x.shape[:-1], 1], "Label")
+    labels = checked_indices(labels, x.shape[-1], "Label")
+    losses = jax.nn.softplus(x - jnp.take_along_axis(x, labels, -1))
+    return losses.mean(-1, keepdims=True, where=jnp.arange(x.shape[-1]) != labels)

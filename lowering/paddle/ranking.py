@@ -51,7 +51,7 @@ def accuracy(values: Array, indices: Index, label: Index) -> tuple[Array, Array,
 
 @register_op(
     "auc",
-    inputs=["Predict", "Label", "StatPos", "StatNeg"],
+    inputs=["Predict", "Label", "StatPos", "StatNeg", "InsTagWeight"],
     outputs=["AUC", "StatPosOut", "StatNegOut"],
 )
 def auc(
@@ -59,6 +59,7 @@ def auc(
     labels: Index,
     positives: Index,
     negatives: Index,
+    tag_weights: Float | None = None,
     *,
     curve: Literal["ROC"] = "ROC",
     num_thresholds: int = 4095,
@@ -68,6 +69,7 @@ def auc(
 
     With `slide_steps` 0 the counts cover every batch so far. Otherwise they hold a row of bins for
     each of that many recent batches, then the sum of those rows, then the number of batches.
+    A batch whose InsTagWeight starts with 0 is filler, and is not counted.
     """
     require(num_thresholds > 0, f"num_thresholds is {num_thresholds}, expected at least 1")
     require(slide_steps >= 0, f"slide_steps is {slide_steps}, expected 0 or more")
@@ -92,8 +94,9 @@ def auc(
         total = rows.sum(0, dtype=counts.dtype)
         return total, jnp.concatenate([rows.ravel(), total, flat[-1:] + 1]).reshape(counts.shape)
 
-    hits, positives = count(positives, labels > 0, "StatPos")
-    misses, negatives = count(negatives, labels == 0, "StatNeg")
+    real = True if tag_weights is None else tag_weights.ravel()[0] != 0
+    hits, positives = count(positives, (labels > 0) & real, "StatPos")
+    misses, negatives = count(negatives, (labels == 0) & real, "StatNeg")
     hits, misses = hits.astype(jnp.float64), misses.astype(jnp.float64)
     ordered = (hits * (misses.cumsum() - misses / 2)).sum()  # A pair in one bin counts as half.
     return ordered / jnp.maximum(hits.sum() * misses.sum(), 1), positives, negatives

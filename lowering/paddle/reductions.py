@@ -61,10 +61,55 @@ def reduce_min(
     return _extreme(jnp.min, x, _axes(x, dim, reduce_all), keep_dim)
 
 
-def _extreme(find: Any, x: Array, axes: tuple[int, ...], keep_dim: bool) -> Array:
+@register_op("reduce_amax", **_REDUCTION, ignores=_DTYPES)
+def reduce_amax(
+    x: Number, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The maximum over `dim`. Tied elements split the gradient."""
+    return x.max(_occupied(x, _axes(x, dim, reduce_all)), keepdims=keep_dim)
+
+
+@register_op("reduce_amin", **_REDUCTION, ignores=_DTYPES)
+def reduce_amin(
+    x: Number, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The minimum over `dim`. Tied elements split the gradient."""
+    return x.min(_occupied(x, _axes(x, dim, reduce_all)), keepdims=keep_dim)
+
+
+def _occupied(x: Array, axes: tuple[int, ...]) -> tuple[int, ...]:
     require(all(x.shape[axis] != 0 for axis in axes), "an axis that is reduced has no elements")
-    result = kinks.shared_by_ties(x, find(lax.stop_gradient(x), axes, keepdims=True), axes)
+    return axes
+
+
+def _extreme(find: Any, x: Array, axes: tuple[int, ...], keep_dim: bool) -> Array:
+    extreme = find(lax.stop_gradient(x), _occupied(x, axes), keepdims=True)
+    result = kinks.shared_by_ties(x, extreme, axes)
     return result if keep_dim else result.squeeze(axes)
+
+
+@register_op("reduce_prod", **_REDUCTION, ignores=_DTYPES)
+def reduce_prod(
+    x: Number, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """The product over `dim`. The gradient stays finite where X is 0."""
+    return x.prod(_axes(x, dim, reduce_all), keepdims=keep_dim).astype(x.dtype)
+
+
+@register_op("reduce_all", **_REDUCTION, ignores=_DTYPES)
+def reduce_all(
+    x: Array, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """Whether all of X holds over `dim`. A number holds unless it is 0."""
+    return x.all(_axes(x, dim, reduce_all), keepdims=keep_dim)
+
+
+@register_op("reduce_any", **_REDUCTION, ignores=_DTYPES)
+def reduce_any(
+    x: Array, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+) -> Array:
+    """Whether any of X holds over `dim`."""
+    return x.any(_axes(x, dim, reduce_all), keepdims=keep_dim)
 
 
 @register_op("frobenius_norm", **_REDUCTION, ignores=_DTYPES)

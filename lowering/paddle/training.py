@@ -1,25 +1,25 @@
-"""Ops that update parameters, and that clip and unscale gradients."""
+"""Plain and momentum steps, what all optimizers share, and ops that clip and unscale gradients."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 
-from opcompiler.lowering.checks import require, require_same_dtype, require_shape, scalar
+from opcompiler.lowering.checks import (
+    require,
+    require_same_dtype,
+    require_shape,
+    require_size,
+    scalar,
+)
 from opcompiler.lowering.maths import kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Flag, Float, Index, register_op
 
-_STEP = ["Param", "Grad", "LearningRate"]
-_ADAM: dict[str, Any] = {
-    "inputs": [*_STEP, "Moment1", "Moment2", "Beta1Pow", "Beta2Pow"],
-    "outputs": ["ParamOut", "Moment1Out", "Moment2Out", "Beta1PowOut", "Beta2PowOut"],
-    # Without a MasterParam or a sparse gradient, which no op here takes, these do nothing.
-    "ignores": ["multi_precision", "lazy_mode", "min_row_size_to_use_multithread"],
-}
+STEP = ["Param", "Grad", "LearningRate"]
 
 
-def _rate(rate: Array, parameter: Array, **alike: Array) -> Array:
+def learning_rate(rate: Array, parameter: Array, **alike: Array) -> Array:
     """The learning rate as a scalar, once the other inputs are known to match the parameter."""
     require_same_dtype(parameter, *alike.values())
     for name, x in alike.items():
@@ -27,7 +27,17 @@ def _rate(rate: Array, parameter: Array, **alike: Array) -> Array:
     return scalar(rate, "LearningRate").astype(parameter.dtype)
 
 
-@register_op("sgd", inputs=_STEP, outputs=["ParamOut"], ignores=["multi_precision"])
+def unless(
+    skip: Array | None, before: Sequence[Array], after: Sequence[Array]
+) -> tuple[Array, ...]:
+    """The state `after` an update, or that `before` it if the flag `skip` is given and set."""
+    if skip is None:
+        return tuple(after)
+    skip = scalar(skip, "the flag that skips the update")
+    return tuple(jnp.where(skip, old, new) for old, new in zip(before, after, strict=True))
+
+
+@register_op("sgd", inputs=STEP, outputs=["ParamOut"], ignores=["multi_precision"])
 def sgd(parameter: Float, gradient: Float, rate: Float) -> Array:
     """Param - LearningRate * Grad."""
     require_shape(gradient, parameter.shape, "Grad")
@@ -36,7 +46,7 @@ def sgd(parameter: Float, gradient: Float, rate: Float) -> Array:
 
 @register_op(
     "momentum",
-    inputs=[*_STEP, "Velocity"],
+    inputs=[*STEP, "Velocity"],
     outputs=["ParamOut", "VelocityOut"],
     ignores=["multi_precision"],
 )
@@ -53,7 +63,7 @@ def momentum(
     rescale_grad: Literal[1] = 1,
 ) -> tuple[Array, Array]:
     """Steps along Velocity, which becomes mu * Velocity + Grad."""
-    rate = _rate(rate, parameter, Grad=gradient, Velocity=velocity)
+    rate = learning_rate(rate, parameter, Grad=gradient, Velocity=velocity)
     kept = constant(mu, parameter.dtype)
     if regularization_method:
         gradient += constant(regularization_coeff, parameter.dtype) * parameter
@@ -62,102 +72,37 @@ def momentum(
 
 
 @register_op(
-    "adagrad",
-    inputs=[*_STEP, "Moment"],
-    outputs=["ParamOut", "MomentOut"],
+    "lars_momentum",
+    inputs=[*STEP, "Velocity"],
+    outputs=["ParamOut", "VelocityOut"],
     ignores=["multi_precision"],
 )
-def adagrad(
-    parameter: Float, gradient: Float, rate: Float, moment: Float, *, epsilon: float = 1e-6
+def lars_momentum(
+    parameter: Float,
+    gradient: Float,
+    rate: Float,
+    velocity: Float,
+    *,
+    mu: float,
+    lars_coeff: float = 0.001,
+    lars_weight_decay: Sequence[float] = (0.0005,),
+    epsilon: float = 0.0,
+    rescale_grad: Literal[1] = 1,
 ) -> tuple[Array, Array]:
-    """Steps along Grad / (sqrt(Moment) + epsilon), where Moment sums the squared gradients."""
-    rate = _rate(rate, parameter, Grad=gradient, Moment=moment)
-    moment += gradient * gradient
-    spread = jnp.sqrt(moment) + constant(epsilon, parameter.dtype)
-    return parameter - rate * gradient / spread, moment
+    """Momentum with weight decay. Unless the decay is 0, the rate grows with |Param| / |Grad|.
 
-
-@register_op(
-    "rmsprop",
-    inputs=[*_STEP, "Moment", "MeanSquare", "MeanGrad"],
-    outputs=["ParamOut", "MomentOut", "MeanSquareOut", "MeanGradOut"],
-    ignores=["multi_precision"],
-)
-def rmsprop(
-    parameter: Float,
-    gradient: Float,
-    rate: Float,
-    moment: Float,
-    square: Float,
-    mean: Float | None = None,
-    *,
-    epsilon: float = 1e-10,
-    decay: float = 0.9,
-    momentum: float = 0.0,
-    centered: bool = False,
-) -> tuple[Array, ...]:
-    """Momentum on Grad / sqrt(MeanSquare + epsilon). `centered` takes MeanGrad squared off that."""
-    require(mean is not None or not centered, "input MeanGrad is required with centered")
-    mean = jnp.zeros_like(parameter) if mean is None else mean
-    rate = _rate(rate, parameter, Grad=gradient, Moment=moment, MeanSquare=square, MeanGrad=mean)
-    kept, inertia, small = (constant(x, parameter.dtype) for x in (decay, momentum, epsilon))
-    variance = square = kept * square + (1 - kept) * gradient * gradient
-    if centered:
-        mean = kept * mean + (1 - kept) * gradient
-        variance = square - mean * mean
-    moment = inertia * moment + rate * gradient / jnp.sqrt(variance + small)
-    return parameter - moment, moment, square, mean
-
-
-@register_op("adam", **_ADAM)
-def adam(
-    parameter: Float,
-    gradient: Float,
-    rate: Float,
-    first: Float,
-    second: Float,
-    power1: Float,
-    power2: Float,
-    *,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-    use_global_beta_pow: Literal[False] = False,
-) -> tuple[Array, ...]:
-    """Adam's step. Beta1Pow and Beta2Pow arrive holding beta ** t, where t starts at 1."""
-    rate = _rate(rate, parameter, Grad=gradient, Moment1=first, Moment2=second)
-    require_same_dtype(parameter, power1, power2)
-    kept1, kept2, small = (constant(x, parameter.dtype) for x in (beta1, beta2, epsilon))
-    first = kept1 * first + (1 - kept1) * gradient
-    second = kept2 * second + (1 - kept2) * gradient * gradient
-    bias1, bias2 = 1 - scalar(power1, "Beta1Pow"), jnp.sqrt(1 - scalar(power2, "Beta2Pow"))
-    step = rate * bias2 / bias1 * (first / (jnp.sqrt(second) + small * bias2))
-    return parameter - step, first, second, power1 * kept1, power2 * kept2
-
-
-@register_op("adamw", **_ADAM)
-def adamw(
-    parameter: Float,
-    gradient: Float,
-    rate: Float,
-    first: Float,
-    second: Float,
-    power1: Float,
-    power2: Float,
-    *,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-    with_decay: bool = False,
-    coeff: float = 0.01,
-    lr_ratio: Literal[1] = 1,
-    use_global_beta_pow: Literal[False] = False,
-) -> tuple[Array, ...]:
-    """`adam`, after taking LearningRate * coeff * Param from Param if `with_decay` is set."""
-    if with_decay:
-        parameter -= _rate(rate, parameter) * constant(coeff, parameter.dtype) * parameter
-    inputs = parameter, gradient, rate, first, second, power1, power2
-    return adam(*inputs, beta1=beta1, beta2=beta2, epsilon=epsilon)
+    Paddle 1.8 scaled the rate at a decay of 0 too.
+    """
+    rate = learning_rate(rate, parameter, Grad=gradient, Velocity=velocity)
+    require_size(len(lars_weight_decay), 1, "the number of entries of lars_weight_decay")
+    kept, trust, small, decay = (
+        constant(x, parameter.dtype) for x in (mu, lars_coeff, epsilon, *lars_weight_decay)
+    )
+    own, length = jnp.linalg.vector_norm(parameter), jnp.linalg.vector_norm(gradient)
+    adapts = (decay > 0) & (own > 0) & (length > 0)
+    rate *= jnp.where(adapts, trust * own / (length + decay * own + small), 1)
+    velocity = kept * velocity + rate * (gradient + decay * parameter)
+    return parameter - velocity, velocity
 
 
 @register_op("clip_by_norm", inputs=["X"], outputs=["Out"])
@@ -178,7 +123,7 @@ def check_finite_and_unscale(xs: Sequence[Float], scale: Float) -> tuple[list[Ar
 
 @register_op(
     "update_loss_scaling",
-    inputs=["X", "FoundInfinite", "PrevLossScaling", "InGoodSteps", "InBadSteps"],
+    inputs=["X", "FoundInfinite", "PrevLossScaling", "InGoodSteps", "InBadSteps", "StopUpdate"],
     outputs=["Out", "LossScaling", "OutGoodSteps", "OutBadSteps"],
 )
 def update_loss_scaling(
@@ -187,24 +132,27 @@ def update_loss_scaling(
     scale: Float,
     good: Index,
     bad: Index,
+    stop: Flag | None = None,
     *,
     incr_every_n_steps: int,
     decr_every_n_nan_or_inf: int,
     incr_ratio: float,
     decr_ratio: float,
     stop_update: bool = False,
-) -> tuple[list[Array], Array, Array, Array]:
+) -> tuple[list[Array], *tuple[Array, ...]]:
     """Zeroes each X on an overflow, and moves the scale after a streak of good or bad steps.
 
     The scale never falls below 1, nor grows to infinity.
     """
     found = scalar(found, "FoundInfinite")
     zeroed = [jnp.where(found, 0, x) for x in xs]
-    if stop_update:
+    if stop_update and stop is None:
         return zeroed, scale, good, bad
+    before = scale, good, bad
     good, bad = jnp.where(found, 0, good + 1), jnp.where(found, bad + 1, 0)
     grows, shrinks = ~found & (good == incr_every_n_steps), found & (bad == decr_every_n_nan_or_inf)
     larger = scale * constant(incr_ratio, scale.dtype)
     smaller = jnp.maximum(scale * constant(decr_ratio, scale.dtype), 1)
     moved = jnp.where(shrinks, smaller, jnp.where(grows & jnp.isfinite(larger), larger, scale))
-    return zeroed, moved.reshape(scale.shape), jnp.where(grows, 0, good), jnp.where(shrinks, 0, bad)
+    after = moved.reshape(scale.shape), jnp.where(grows, 0, good), jnp.where(shrinks, 0, bad)
+    return zeroed, *unless(stop, before, after)
