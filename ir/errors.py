@@ -22,6 +22,10 @@ class OutOfRangeError(Error, IndexError, ValueError):
     """An index outside its bounds."""
 
 
+class NumericsError(Error, FloatingPointError):
+    """An op has made a NaN or an infinity."""
+
+
 class RunError(Error, RuntimeError):
     """The device could not run a program, as when it has too little memory."""
 

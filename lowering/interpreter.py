@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.ir.dtypes import is_floating
-from opcompiler.ir.errors import Error, InvalidValueError
-from opcompiler.ir.program import Operator
-from opcompiler.lowering import keys
+from opcompiler.ir.errors import Error, InvalidValueError, NumericsError
+from opcompiler.ir.program import Operator, with_nested
+from opcompiler.lowering import keys, numerics
 from opcompiler.lowering.call import call, explain, label
 from opcompiler.lowering.checks import require_same_dtype, require_shape
 from opcompiler.lowering.context import Context, HostArray, Wait
@@ -25,6 +25,8 @@ from opcompiler.lowering.plan import Plan, draws_random_numbers
 from opcompiler.lowering.ragged import Ragged, count_of, is_padded, like, masked, resized, rows_of
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import Backward, Step, operators
+
+_PROBE = "@probe"  # Among the variables of a gradient.
 
 
 class Question(NamedTuple):
@@ -85,6 +87,8 @@ class Interpreter:
         self.nudges: tuple[Values, ...] = ()  # Zeros that stand for their intermediate inputs.
         self.within: tuple[Question, ...] = ()
         self.differentiated = False  # Whether these steps are the body of an op that is.
+        self.checks_numerics = plan.checks_numerics
+        self.probes: tuple[numerics.Probe, ...] = ()  # If so, one for each gradient being taken.
         producers = {name: op for op in operators(plan.steps) for name in op.output_arg_names}
         self.folder = Folder(producers, self._lower_for_folding)
 
@@ -100,6 +104,8 @@ class Interpreter:
 
     def _apply(self, op: Operator) -> Values:
         inputs = {name: self._read(op, name) for name in op.input_arg_names}
+        for probe in self.probes:
+            inputs = {name: probe.tapped(op, name, x) for name, x in inputs.items()}
         context = self._context(op, inputs)
         try:
             outputs = call(op, inputs, context)
@@ -110,9 +116,17 @@ class Interpreter:
             self.progress.pause, self.progress.asked = wait.args
             outputs = {}
         for error, outcome in context.checks:
-            self.progress.checks += (Check(op, type(error), str(error)),)
-            self.progress.outcomes += (outcome,)
+            self._report(Check(op, type(error), str(error)), outcome)
+        if self.checks_numerics:
+            outside = () if self.within else self.plan.feeds.keys() | self.plan.state.keys()
+            given = {name: x for name, x in inputs.items() if name in outside}
+            for message, outcome in numerics.forward_checks(given, outputs):
+                self._report(Check(op, NumericsError, message), outcome)
         return self._nudged(outputs)
+
+    def _report(self, check: Check, outcome: jax.Array) -> None:
+        self.progress.checks += (check,)
+        self.progress.outcomes += (outcome,)
 
     def _context(self, op: Operator, inputs: Values) -> Context:
         questions = (Question(op, number, self.within) for number in itertools.count())
@@ -144,6 +158,11 @@ class Interpreter:
             inner.folder.outside = lambda name: fold(fixed[name]) if name in fixed else None
             inner.differentiated = differentiated
             inner.within = (*self.within, Question(op, next(calls)))
+            inner.checks_numerics = self.checks_numerics
+            for probe in self.probes:
+                moving = [x for name, x in inputs.items() if name in probe.varying]
+                live = [k for k in values if k not in fixed or any(fixed[k] is x for x in moving)]
+                inner.probes += (probe.within(operators(plan.steps), live),) * bool(moving)
             return inner
 
         def new_key() -> jax.Array:
@@ -191,8 +210,13 @@ class Interpreter:
         inputs, targets = op.inputs["Inputs"], op.inputs["Targets"]
         inner = {name for member in operators(step.forward) for name in member.output_arg_names}
 
+        probed: dict[Operator, int] = {}
+
         def forward(variables: Values) -> tuple[Values, Progress]:
-            child = copy.copy(self)
+            child, variables = copy.copy(self), dict(variables)
+            if self.checks_numerics:
+                live_values = {name for name in step.varying if name not in step.stopped}
+                child.probes += (numerics.Probe(variables.pop(_PROBE), probed, live_values),)
             given = {k: like(self.values[k], v) for k, v in variables.items() if k not in inner}
             child.values = self.values | given
             child.progress = Progress()
@@ -203,6 +227,8 @@ class Interpreter:
             return _floating({name: child.values.get(name) for name in live}), child.progress
 
         variables = _floating({name: self.values[name] for name in inputs if name not in inner})
+        if self.checks_numerics:
+            variables[_PROBE] = numerics.Probe.blank(with_nested(operators(step.forward)))
         if not inner.isdisjoint(inputs):
             # An input made along the way is differentiated through a zero that is added to it.
             types = jax.eval_shape(forward, variables)[1].values
@@ -224,6 +250,8 @@ class Interpreter:
         except Wait as wait:  # For a gradient that the host works out.
             self.progress.pause, self.progress.asked = wait.args
             return {}
+        for member, message, outcome in numerics.backward_checks(probed, grads.get(_PROBE)):
+            self._report(Check(member, NumericsError, message), outcome)
         with jax.named_scope(label(op)):
             outputs = {
                 grad: _gradient_of(self.values[name], grads.get(name))
@@ -253,8 +281,8 @@ class Interpreter:
             return rows
         found, wanted = (count_of(x) for x in (cotangent, target))
         message = "a cotangent has {} rows, and its target has another number"
-        self.progress.checks += (Check(op, InvalidValueError, message),)
-        self.progress.outcomes += (jnp.array([found == wanted, found], jnp.int64),)
+        outcome = jnp.array([found == wanted, found], jnp.int64)
+        self._report(Check(op, InvalidValueError, message), outcome)
         return resized(rows, target.shape[0])
 
 

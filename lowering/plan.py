@@ -58,6 +58,7 @@ class Plan:
     fetches: Sequence[str]
     is_random: bool
     detached: Collection[str]  # Values that pass no gradient to a caller's own jax.grad.
+    checks_numerics: bool = False
 
 
 def make_plan(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard, overload
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,7 @@ class Ragged:
             return self
         last = jnp.maximum(self.counts[-1] - 1, 0)
         sources = jnp.minimum(jnp.arange(self.shape[0], dtype=last.dtype), last)
-        return like(self, jnp.take(self.rows, sources, axis=0, mode="clip"))
+        return dataclasses.replace(self, rows=jnp.take(self.rows, sources, axis=0, mode="clip"))
 
     def trimmed(self, read: Callable[[Array], Any]) -> Ragged:
         """Without padding. `read` gives the value of an array."""
@@ -79,12 +79,16 @@ def rows_of(x: Any) -> Any:
     return x.rows if isinstance(x, Ragged) else x
 
 
-def like(x: Any, rows: Any) -> Any:
+@overload
+def like(x: Ragged, rows: Array) -> Ragged: ...
+@overload
+def like(x: Array, rows: Array) -> Array: ...
+def like(x: Ragged | Array, rows: Array) -> Ragged | Array:
     """`rows`, divided into sequences as `x` is, if it is."""
     return dataclasses.replace(x, rows=rows) if isinstance(x, Ragged) else rows
 
 
-def is_padded(x: Any) -> bool:
+def is_padded(x: Any) -> TypeGuard[Ragged]:
     return isinstance(x, Ragged) and x.counts is not None
 
 

@@ -167,7 +167,8 @@ class _Trace:
             params = jax.tree.map(lambda x: _substituted(x, size), eqn.params)
             return jaxprs.bind(eqn.replace(params=params), operands)
 
-        outputs, outcomes = self.structure.unflatten(jaxprs.evaluate(self.jaxpr, arguments, bind))
+        results = jaxprs.evaluate(self.jaxpr, arguments, bind)
+        outputs, outcomes = jax.tree.unflatten(self.structure, results)
         self.here.checks += zip((error for error, _ in self.inner.checks), outcomes, strict=True)
         return dict(outputs)
 
@@ -196,7 +197,7 @@ def _is_multiple(size: Size) -> bool:
 def _crosses_rows(eqn: JaxprEqn, has_rows: Sequence[bool]) -> bool:
     """Whether a primitive that keeps the rows in their place lets one see another."""
     name, params = eqn.primitive.name, eqn.params
-    numbers = params.get("dimension_numbers")
+    numbers: Any = params.get("dimension_numbers")
     if name == "gather":
         return has_rows[0] and 0 in numbers.start_index_map
     if name.startswith("scatter"):

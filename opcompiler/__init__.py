@@ -2,6 +2,7 @@
 
 from opcompiler import (
     caffe2,
+    debug,
     fluid,
     initializer,
     layers,
@@ -80,6 +81,7 @@ __all__ = [
     "compile",
     "create_lod_tensor",
     "data",
+    "debug",
     "default_main_program",
     "default_startup_program",
     "disable_static",

@@ -1,6 +1,8 @@
 """Runs programs on a device."""
 
 import dataclasses
+import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,6 +10,7 @@ import numpy as np
 
 from opcompiler import feeds
 from opcompiler.compiler import Compiled
+from opcompiler.debug.watcher import Watcher
 from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, RunError
 from opcompiler.lod import from_ragged
@@ -72,17 +75,28 @@ class Executor:
         *,
         scope: Scope | None = None,
         return_numpy: bool = True,
+        check_numerics: bool = False,
+        dump_to: str | os.PathLike[str] | None = None,
+        watch: Names | None = None,
     ) -> list[Any]:
         """Returns the values of `fetch_list`, and updates the persistable variables in the scope.
 
         Only the ops that those depend on are run. A run that raises leaves the scope as it was.
+
+        With `check_numerics`, it raises at the first op or gradient that makes a NaN or an
+        infinity. `dump_to` is a folder for the run's tensors, which `debug.Dump` opens: all of
+        them, or the variables in `watch`, whose names may have the wildcards `*` and `?`.
         """
         program = default_main_program() if program is None else program
         if not isinstance(program, Program):
             raise InvalidTypeError(f"expected a Program to run, got {type(program).__name__}")
         feed = {} if feed is None else feed
         try:
-            fetches = self._fetch(program, feed, names_of(fetch_list), scope)
+            if check_numerics or dump_to is not None or watch is not None:
+                watcher = Watcher(bool(check_numerics), dump_to, watch)
+                fetches = self._watch(program, feed, names_of(fetch_list), scope, watcher)
+            else:
+                fetches = self._fetch(program, feed, names_of(fetch_list), scope)
             return [
                 from_ragged(x) if type(x) is Ragged else np.array(x) if return_numpy else x
                 for x in fetches
@@ -110,10 +124,7 @@ class Executor:
     def _fetch(
         self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
     ) -> list[jax.Array]:
-        cache, request = (
-            program._cache(),
-            (names, self._device, self._tuned_for, self._chooser.mode),
-        )
+        cache, request = program._cache(), self._request(names)
         signature = request, jax.default_matmul_precision.value, feeds.signature(feed)
         if compiled := cache.get(signature):
             fetches: list[jax.Array] = compiled(feed, {})[0]
@@ -132,14 +143,43 @@ class Executor:
                     cache[signature] = first.lower().compile()
         return fetches
 
+    def _watch(
+        self,
+        program: Program,
+        feed: feeds.Feed,
+        names: tuple[str, ...],
+        scope: Scope | None,
+        watcher: Watcher,
+    ) -> list[jax.Array]:
+        cache = program._cache()
+        key = self._request(names), feeds.fed_names(feed), watcher.key
+        if key not in cache:
+            plan, watched = watcher.extend(make_plan(program.global_block(), feed, names))
+            cache[key] = Executable(plan, self._tuned_for, self._device, self._chooser), watched
+        executable, watched = cache[key]
+        write = watcher.writer(watched)
+        with jax.enable_x64(True):
+            fetches, _ = self._run(executable, program, feed, program._scope(scope), write)
+        return fetches[: len(names)]
+
+    def _request(self, names: tuple[str, ...]) -> tuple[Any, ...]:
+        return names, self._device, self._tuned_for, self._chooser.mode
+
     def _run(
-        self, executable: Executable, program: Program, feed: feeds.Feed, scope: Scope
+        self,
+        executable: Executable,
+        program: Program,
+        feed: feeds.Feed,
+        scope: Scope,
+        before_checks: Callable[[list[jax.Array]], None] | None = None,
     ) -> Result:
         values = feeds.gather(executable.plan, feed, self._device, padded=bool(self._tuned_for))
         scope._prepare(executable.plan, program.random_seed, program._lineage)
         values |= scope._read(executable.constant, self._device)
         carried = scope._surrender(executable.carried, self._device)
         fetches, effects = executable.run(values, carried, scope._store)
+        if before_checks:
+            before_checks(fetches)
         if effects is not None:
             if error := effects.failure():
                 raise error

@@ -52,7 +52,7 @@ class LoDTensor(np.ndarray[Any, Any]):
     def set(self, array: ArrayLike, place: object = None) -> None:
         """Replaces the rows."""
         array = np.asarray(array)
-        self.__setstate__((1, array.shape, array.dtype, False, array.tobytes()))
+        self.__setstate__((1, array.shape, array.dtype, np.False_, array.tobytes()))
 
     def set_lod(self, lod: Iterable[Iterable[int]]) -> None:
         self._lod = _levels(lod)
@@ -146,9 +146,13 @@ def from_ragged(value: Ragged) -> NDArray[Any]:
     return _with_lod(rows, (offsets.tolist() for offsets in host.lod)) if host.lod else rows
 
 
+def _flatten(x: LoDTensor) -> tuple[Any, None]:
+    return (np.asarray(x), tuple(np.array(offsets, np.int32) for offsets in x._lod)), None
+
+
+def _unflatten(_: None, parts: Any) -> Any:
+    return Ragged(*parts) if parts[1] else parts[0]
+
+
 # As an argument of a caller's jax.jit, it arrives with its offsets traced too.
-jax.tree_util.register_pytree_node(
-    LoDTensor,
-    lambda x: ((np.asarray(x), tuple(np.array(offsets, np.int32) for offsets in x._lod)), None),
-    lambda _, parts: Ragged(*parts) if parts[1] else parts[0],
-)
+jax.tree_util.register_pytree_node(LoDTensor, _flatten, _unflatten)

@@ -77,7 +77,10 @@ def test_bad_feeds():
 
 
 def batch_norm(x):
-    mean, variance = layers.fill_constant([4], "float32", 0), layers.fill_constant([4], "float32", 1)
+    mean, variance = (
+        layers.fill_constant([4], "float32", 0),
+        layers.fill_constant([4], "float32", 1),
+    )
     return apply("batch_norm", {"X": x, "Mean": mean, "Variance": variance}, "Y")
 
 

@@ -108,7 +108,7 @@ def _backward(cell: Cell, stride: int, saved: Any, cotangents: Array) -> tuple[A
         step = longest - 1 - count
         at, before = (_rows_at(t, stride, first, lengths) for t in (step, step - 1))
         state = jnp.where(step == 0, initial, take(states, before))
-        _, pull_back = jax.vjp(lambda *xs: cell(*xs, step), weights, state, take(rows, at))
+        _, pull_back = jax.vjp(lambda w, h, x: cell(w, h, x, step), weights, state, take(rows, at))
         of_weights, of_state, of_rows = pull_back(grads[1] + take(cotangents, at))
         return jax.tree.map(jnp.add, grads[0], of_weights), of_state, _put(grads[2], at, of_rows)
 

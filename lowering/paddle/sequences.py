@@ -70,13 +70,14 @@ def sequence_pool(
         out = take(x.rows, x.starts if pooltype == "FIRST" else x.lod[-1][1:] - 1)
     else:
         size = jnp.maximum(lengths, 1).astype(x.dtype)
-        out = _total(x, x.rows) / {"SUM": 1, "AVERAGE": size, "SQRT": jnp.sqrt(size)}[pooltype]
+        out = _total(x, x.rows)
+        out = out if pooltype == "SUM" else out / (jnp.sqrt(size) if pooltype == "SQRT" else size)
     out = jnp.where(lengths > 0, out, constant(pad_value, x.dtype))
     return x.per_sequence(out), x.per_sequence(chosen)
 
 
 @register_op("sequence_softmax", **_ONE, ignores=["data_format"])
-def sequence_softmax(x: RaggedFloat) -> Any:
+def sequence_softmax(x: RaggedFloat) -> Ragged:
     """The softmax of each sequence of single numbers."""
     require_size(math.prod(x.shape[1:]), 1, "the number of elements in a row of X")
     real = _column(x.owners < x.starts.shape[0], x.rows.ndim)
@@ -94,7 +95,7 @@ def sequence_conv(
     contextStart: int = 0,
     contextStride: Literal[1] = 1,
     paddingTrainable: bool = False,
-) -> Any:
+) -> Ragged:
     """Multiplies Filter with `contextLength` rows, from `contextStart` rows after each one.
 
     Beyond the ends of a sequence are zeros, or with `paddingTrainable` the rows of PaddingData.
@@ -122,7 +123,7 @@ def sequence_conv(
 
 
 @register_op("sequence_reverse", inputs=["X"], outputs=["Y"])
-def sequence_reverse(x: Ragged) -> Any:
+def sequence_reverse(x: Ragged) -> Ragged:
     """Each sequence backwards."""
     return like(x, take(x.rows, take(x.lod[-1][1:], x.owners) - 1 - positions(x)))
 
@@ -151,7 +152,7 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
 
 
 @register_op("sequence_expand_as", inputs=["X", "Y"], outputs=["Out"])
-def sequence_expand_as(x: Ragged | Array, y: Ragged) -> Any:
+def sequence_expand_as(x: Ragged | Array, y: Ragged) -> Ragged:
     """Repeats each row of X for the length of a sequence of Y."""
     require_min_rank(rows_of(x), 2, "X")
     return like(y, take(lined_up(x, y, "X"), y.owners))

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from opcompiler.cli import inspecting, models, ops
+from opcompiler.cli import debug, inspecting, models, ops
 from opcompiler.ir.errors import Error
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app.command()(models.show)
 app.command()(models.hlo)
 app.command()(inspecting.explore)
 app.command()(inspecting.profile)
+app.command()(debug.dump)
+app.command()(debug.diff)
 app.command()(models.strip)
 app.command()(ops.ops)
 

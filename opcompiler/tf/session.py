@@ -27,8 +27,11 @@ class Session:
     def graph_def(self) -> Any:
         return self.graph.as_graph_def()
 
-    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
-        """The values of tensors or their names, alone or in lists and dicts. An op gives None."""
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, **watching: Any) -> Any:
+        """The values of tensors or their names, alone or in lists and dicts. An op gives None.
+
+        `check_numerics`, `dump_to` and `watch` are as for an Executor.
+        """
         model = self.graph._convert()
         if model.program is not self._program:
             self._program = model.program
@@ -41,7 +44,7 @@ class Session:
             feed[tensor.name] = np.asarray(value, dtype) if converts else value
         wanted, structure = jax.tree.flatten(fetches)
         names = [self._tensor(x).name for x in wanted]
-        values = self._executor.run(model.program, feed, names, scope=self.scope)
+        values = self._executor.run(model.program, feed, names, scope=self.scope, **watching)
         ops = (self.graph._nodes[node_of(name)].op for name in names)
         results = [
             None if ":" not in getattr(x, "name", x) or op == "Assert" else value[()]
