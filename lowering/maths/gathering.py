@@ -1,5 +1,6 @@
 """Reading and writing by index, and finding indices. One out of range makes the run raise."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -42,17 +43,21 @@ def gather_nd(x: Array, indices: Array, name: str) -> Array:
     return jnp.broadcast_to(x.at[places].get(mode="clip"), shape)
 
 
-def overwrite(x: Array, places: tuple[Array, ...], updates: Array) -> Array:
-    """`x` with `updates` at `places`. The last duplicate wins, yet each receives the gradient."""
-    summed = x.at[places].set(0).at[places].add(updates)
+def assign(x: Array, places: tuple[Array, ...], updates: Array) -> Array:
+    """`x` with `updates` at `places`. Of duplicates, the last wins."""
     if x.size == 0 or updates.size == 0:
-        return summed
+        return x
     # XLA does not say which duplicate wins, so give them all the last one's value.
-    turns = jnp.broadcast_arrays(*places)[0]
-    turns = jnp.arange(turns.size, dtype=jnp.int32).reshape(turns.shape)
+    shape = jnp.broadcast_shapes(*(place.shape for place in places))
+    turns = jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)
     last = jnp.zeros(x.shape[: len(places)], jnp.int32).at[places].max(turns)
-    x, updates = lax.stop_gradient((x, updates.reshape(turns.size, *x.shape[len(places) :])))
-    return with_gradient_of(summed, x.at[places].set(updates[last[places]]))
+    return x.at[places].set(updates.reshape(turns.size, *x.shape[len(places) :])[last[places]])
+
+
+def overwrite(x: Array, places: tuple[Array, ...], updates: Array) -> Array:
+    """`assign`, but every duplicate receives the gradient of its place."""
+    assigned = assign(lax.stop_gradient(x), places, lax.stop_gradient(updates))
+    return with_gradient_of(x.at[places].set(0).at[places].add(updates), assigned)
 
 
 def true_positions(flags: Array) -> Array:

@@ -8,7 +8,15 @@ import numpy as np
 from jax import Array, lax
 
 from opcompiler.ir.dtypes import DType
-from opcompiler.lowering.checks import Size, at_least, is_free, require, require_size
+from opcompiler.lowering.checks import (
+    Size,
+    UndecidedError,
+    at_least,
+    from_front,
+    is_free,
+    require,
+    require_size,
+)
 from opcompiler.lowering.context import static_value, types_only
 from opcompiler.lowering.maths.windows import Padding, same_padding
 
@@ -43,6 +51,15 @@ def integer(attribute: int, tensor: Array | None, name: str) -> Size:
         return attribute
     require_size(tensor.size, 1, f"the number of elements of {name}")
     return static_value(tensor).item()
+
+
+def chosen_axis(attribute: int, tensor: Array | None, rank: int) -> int:
+    """An axis that may come as an attribute or as a tensor, counted from the front."""
+    if tensor is None or not types_only():
+        return from_front(integer(attribute, tensor, "the axis"), rank)
+    if rank > 1:
+        raise UndecidedError("the axis is not known yet")
+    return from_front(0, rank)
 
 
 def new_shape(attribute: Ints, tensor: Array | None, tensors: Sequence[Array]) -> list[Size]:

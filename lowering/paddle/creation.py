@@ -14,6 +14,7 @@ from opcompiler.lowering.checks import (
     from_front,
     require,
     require_min_rank,
+    require_rank,
     require_same_dtype,
     require_size,
     scalar,
@@ -21,7 +22,7 @@ from opcompiler.lowering.checks import (
 from opcompiler.lowering.context import static_value, types_only
 from opcompiler.lowering.maths.arithmetic import constant, divide
 from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, integer, new_shape
-from opcompiler.lowering.registry import Array, Index, Number, register_op
+from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
 
 
 @register_op(
@@ -64,6 +65,12 @@ def fill_any_like(x: Array, *, value: float = 0.0, dtype: DType | None = None) -
 def fill_zeros_like(x: Array) -> Array:
     """Zeros of the shape and dtype of X."""
     return fill_any_like(x)
+
+
+@register_op("fill_any", inputs=["X"], outputs=["Out"])
+def fill_any(x: Array, *, value: float = 0.0) -> Array:
+    """X with every element replaced by `value`."""
+    return fill_any_like(x, value=value)
 
 
 @register_op("fill_constant_batch_size_like", inputs=["Input"], outputs=["Out"])
@@ -199,3 +206,15 @@ def sequence_mask(
     else:
         require(at_least(size, 1), f"maxlen is {size}, expected at least 1")
     return (jnp.arange(size) < lengths[..., None]).astype(out_dtype)
+
+
+@register_op("add_position_encoding", inputs=["X"], outputs=["Out"])
+def add_position_encoding(x: Float, *, alpha: float = 1.0, beta: float = 1.0) -> Array:
+    """alpha X plus beta times the sines, then the cosines, of each step of [batch, time, width]."""
+    require_rank(x, 3, "X")
+    require_size(x.shape[2] % 2, 0, "the remainder of the width of X by 2")
+    half = x.shape[2] // 2
+    exponents = jnp.arange(half) / (half - 1) if half != 1 else jnp.ones(1)
+    angles = jnp.arange(x.shape[1])[:, None] / 10000.0**exponents
+    waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1).astype(x.dtype)
+    return constant(alpha, x.dtype) * x + constant(beta, x.dtype) * waves

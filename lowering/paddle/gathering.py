@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+from jax import lax
 
 from opcompiler.lowering.checks import (
     at_least,
@@ -16,7 +17,7 @@ from opcompiler.lowering.checks import (
     require_shape,
 )
 from opcompiler.lowering.maths import gathering
-from opcompiler.lowering.paddle.conventions import integer
+from opcompiler.lowering.paddle.conventions import chosen_axis
 from opcompiler.lowering.registry import Array, Flag, Index, register_op
 
 
@@ -41,7 +42,7 @@ def places_along(x: Array, index: Array, axis: int) -> tuple[Array, ...]:
 @register_op("gather", inputs=["X", "Index", "Axis"], outputs=["Out"], ignores=["overwrite"])
 def gather(x: Array, index: Index, axis_tensor: Index | None = None, *, axis: int = 0) -> Array:
     """The slices of X at Index along `axis`. Index is a vector, a column or a scalar."""
-    along = from_front(integer(axis, axis_tensor, "Axis"), x.ndim)
+    along = chosen_axis(axis, axis_tensor, x.ndim)
     return gathering.gather(x, as_vector(index, "Index"), along, "Index")
 
 
@@ -82,6 +83,24 @@ def multiplex(xs: Sequence[Array], ids: Index) -> Array:
     rows, most = ids.shape[0], xs[0].shape[0]
     require(at_least(most, rows), f"Ids has {rows} rows, expected at most {most}")
     return jnp.stack(xs)[checked_indices(ids[:, 0], len(xs), "Ids"), jnp.arange(rows)]
+
+
+@register_op("gather_tree", inputs=["Ids", "Parents"], outputs=["Out"])
+def gather_tree(ids: Index, parents: Index) -> Array:
+    """The whole sequences of a beam search, traced back through Parents: [time, batch, beam]."""
+    require_alike(ids, parents)
+    require_rank(ids, 3, "Ids")
+    if ids.size == 0:
+        return ids
+
+    def step_back(beams: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
+        tokens, earlier = jnp.take_along_axis(step, beams[None], 2, mode="clip")
+        return earlier, (tokens, beams)
+
+    last = jnp.broadcast_to(jnp.arange(ids.shape[2], dtype=ids.dtype), ids.shape[1:])
+    _, (tokens, visited) = lax.scan(step_back, last, jnp.stack([ids, parents], 1), reverse=True)
+    checked_indices(visited, ids.shape[2], "Parents")
+    return tokens
 
 
 @register_op("masked_select", inputs=["X", "Mask"], outputs=["Y"])

@@ -104,9 +104,10 @@ def put_along_axis(
     require(covers, f"Value has shape {value.shape}, smaller than that of Index, {index.shape}")
     value = value[tuple(map(slice, index.shape))]
     if Reduce == "assign":
-        return gathering.overwrite(x, places, value)
+        return gathering.assign(x, places, value)
     if Reduce in ("amax", "amin"):
-        start = x if Include_self else x.at[places].set(lax.stop_gradient(value))
+        loser = jnp.inf if Reduce == "amin" else -jnp.inf  # As an integer, it saturates.
+        start = x if Include_self else x.at[places].set(jnp.asarray(loser).astype(x.dtype))
         return start.at[places].max(value) if Reduce == "amax" else start.at[places].min(value)
     if Reduce in ("mul", "multiply"):
         return _multiplied(x if Include_self else x.at[places].set(1), places, value)

@@ -13,7 +13,6 @@ from opcompiler.lowering.checks import (
     at_least,
     from_front,
     is_free,
-    normalize_axis,
     require,
     require_alike,
     require_same_dtype,
@@ -21,7 +20,7 @@ from opcompiler.lowering.checks import (
     require_size,
 )
 from opcompiler.lowering.context import types_only
-from opcompiler.lowering.paddle.conventions import Ints, integer, integers
+from opcompiler.lowering.paddle.conventions import Ints, chosen_axis, integers
 from opcompiler.lowering.registry import Array, Index, register_op
 
 
@@ -30,7 +29,7 @@ def concat(xs: Sequence[Array], axis_tensor: Index | None = None, *, axis: int =
     """The tensors joined along `axis`."""
     require_same_dtype(*xs)
     require(xs[0].ndim > 0, "scalars cannot be joined")
-    along = normalize_axis(integer(axis, axis_tensor, "AxisTensor"), xs[0].ndim)
+    along = chosen_axis(axis, axis_tensor, xs[0].ndim)
     expected = [None if other == along else size for other, size in enumerate(xs[0].shape)]
     for index, x in enumerate(xs):
         require_shape(x, expected, f"X[{index}]")
@@ -64,7 +63,7 @@ def split(
     axis: int = 0,
 ) -> list[Array]:
     """X cut along `axis` into `num` equal parts, or into `sections`, where one -1 is the rest."""
-    along = from_front(integer(axis, axis_tensor, "AxisTensor"), x.ndim)
+    along = chosen_axis(axis, axis_tensor, x.ndim)
     size, sizes = x.shape[along], integers(sections, None, section_tensors)
     if not sizes:
         require(num > 0, "neither num nor sections is given")

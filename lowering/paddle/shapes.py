@@ -133,15 +133,16 @@ for _name in ("reshape", "transpose", "squeeze", "unsqueeze", "flatten"):
 @register_op("flip", inputs=["X"], outputs=["Out"])
 def flip(x: Array, *, axis: Ints = (), dims: Ints = ()) -> Array:
     """X reversed along each of `axis`, which Paddle 1.8 calls `dims`."""
-    axes = {normalize_axis(a, x.ndim) for a in axis or dims}
-    return jnp.flip(x, sorted(axes)) if x.ndim else x
+    axes = [normalize_axis(a, x.ndim) for a in axis or dims]
+    require(len(set(axes)) == len(axes), f"the axes {axes} name one twice")
+    return jnp.flip(x, axes) if x.ndim else x
 
 
 @register_op("reverse", inputs=["X"], outputs=["Out"])
 def reverse(x: Array, *, axis: Ints) -> Array:
     """X reversed along each of `axis`."""
     require(axis, "axis is empty")
-    return flip(x, axis=axis)
+    return flip(x, axis=sorted({normalize_axis(a, x.ndim) for a in axis}))
 
 
 @register_op("roll", inputs=["X", "ShiftsTensor"], outputs=["Out"])

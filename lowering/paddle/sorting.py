@@ -42,7 +42,7 @@ def _register_search(name: str, search: Callable[..., Array], extreme: str) -> N
         searched = x.ravel() if flatten or x.ndim == 0 else x
         require(searched.shape[along] != 0, "there is no element to pick")
         found = search(searched, along, jnp.int32).astype(dtype)
-        dropped = range(x.ndim) if searched.ndim == 1 else [along]
+        dropped = range(x.ndim or 1) if searched.ndim == 1 else [along]
         return jnp.expand_dims(found, dropped) if keepdims else found
 
     position.__doc__ = f"The position of the first {extreme} along `axis`, or in X flattened."

@@ -1,0 +1,34 @@
+"""Ops that only pass a value on."""
+
+from opcompiler.lowering.registry import Array, register_op
+
+_PRINTING = [
+    "first_n",
+    "is_forward",
+    "message",
+    "print_phase",
+    "print_tensor_layout",
+    "print_tensor_lod",
+    "print_tensor_name",
+    "print_tensor_shape",
+    "print_tensor_type",
+    "summarize",
+]
+
+
+@register_op("share_data", inputs=["X"], outputs=["Out"])
+def share_data(x: Array) -> Array:
+    """X."""
+    return x
+
+
+@register_op("memcpy", inputs=["X"], outputs=["Out"], ignores=["dst_place_type"])
+def memcpy(x: Array) -> Array:
+    """X. A program runs on one device, so nothing moves."""
+    return x
+
+
+@register_op("print", inputs=["In"], outputs=["Out"], ignores=_PRINTING)
+def pass_on(x: Array) -> Array:
+    """The input. Nothing is printed; fetch the variable to see it."""
+    return x
