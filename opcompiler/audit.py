@@ -1,6 +1,7 @@
 """Tells what in a saved model would be refused, without running it or reading its weights."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from opcompiler.formats.finding import Format, find
 from opcompiler.formats.netdef_schema import NetDef
 from opcompiler.formats.paddle import pdmodel, pir
 from opcompiler.ir import files
-from opcompiler.ir.errors import Error
+from opcompiler.ir.errors import Error, UnsupportedOpError
 from opcompiler.ir.program import Operator, Variable, with_nested
 from opcompiler.lowering import attributes, registry
 from opcompiler.lowering.inference import Type, infer
@@ -55,8 +56,12 @@ def _program(path: Path, found: Format) -> tuple[Sequence[Operator], Mapping[str
         with files.about(path):
             return [netdef._operator(desc, path, index) for index, desc in enumerate(net.op)], {}
     if found is Format.PDMODEL:
-        block = pdmodel.describe(path).program.global_block()
-    elif found is Format.PIR:
+        with contextlib.suppress(UnsupportedOpError):
+            block = pdmodel.describe(path).program.global_block()
+            if not any("sub_block" in op.attrs for op in with_nested(block.ops)):
+                return block.ops, block.vars
+        return pdmodel.forward_ops(path), {}  # A missing op has a block, whose ops count too.
+    if found is Format.PIR:
         block = pir.read_program(path).program.global_block()
     else:
         block = read(path, None)[0].program.global_block()

@@ -40,10 +40,13 @@ class Model:
         self._executor = Executor()
         self._came_as: tuple[Layout, list[str]] | None = None  # With the names of the weights.
 
-    def run(self, feed: Feed, fetch_list: Names | None = None) -> list[Any]:
-        """Runs the model. Any variable can be fed or fetched; `fetch_names` are the default."""
+    def run(self, feed: Feed, fetch_list: Names | None = None, **watching: Any) -> list[Any]:
+        """Runs the model. Any variable can be fed or fetched; `fetch_names` are the default.
+
+        `check_numerics`, `dump_to` and `watch` are as for an Executor.
+        """
         fetch_list = self.fetch_names if fetch_list is None else fetch_list
-        return self._executor.run(self.program, feed, fetch_list)
+        return self._executor.run(self.program, feed, fetch_list, **watching)
 
     def save_weights(self, path: PathLike) -> None:
         """Writes the present values of a Paddle model's own weights, for Paddle to load.

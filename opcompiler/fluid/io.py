@@ -174,7 +174,7 @@ def load_inference_model(
         raise InvalidValueError("load_inference_model: pserver_endpoints is not supported")
     folder = as_path(dirname)
     path = folder / Path(model_filename or "__model__").name
-    place = folder / Path(params_filename).name if params_filename else None
+    place = folder / Path(params_filename or "").name
     return checkpoints.read_model(path if model_filename or path.is_file() else folder, place)
 
 

@@ -65,8 +65,8 @@ def _value(attr: Any) -> Attribute:
     if field.startswith("float"):
         items = list(map(shortest, items))
     elif field.startswith("scalar"):
-        if any(item.kind not in SCALAR_FIELDS for item in items):
+        if any(item.type not in SCALAR_FIELDS for item in items):
             raise InvalidValueError(f"the attribute {attr.name} is not a real number")
-        items = [getattr(item, SCALAR_FIELDS[item.kind]) for item in items]
+        items = [getattr(item, SCALAR_FIELDS[item.type]) for item in items]
     result: Attribute = tuple(items) if field.endswith("s") else items[0]
     return result

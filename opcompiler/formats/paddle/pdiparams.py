@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from opcompiler.formats.paddle.schema import TensorDesc
+from opcompiler.formats.paddle.schema import SizeDesc, TensorDesc
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import DType, Shape, VarType, as_dtype, format_type
 from opcompiler.ir.errors import InvalidValueError
@@ -37,7 +37,8 @@ def type_code(dtype: DType) -> int:
 def encode(state: Mapping[str, NDArray[Any]]) -> bytearray:
     content = bytearray()
     for _, array in sorted(state.items()):
-        desc = TensorDesc(dtype=type_code(array.dtype), dims=array.shape).SerializeToString()
+        parts = [TensorDesc(dtype=type_code(array.dtype)), *(SizeDesc(size=n) for n in array.shape)]
+        desc = b"".join(part.SerializeToString() for part in parts)
         content += struct.pack("<IQIi", 0, 0, 0, len(desc)) + desc + array.tobytes()
     return content
 

@@ -23,6 +23,7 @@ from opcompiler.ir.passes import sinks, sources
 from opcompiler.ir.program import Operator
 
 _FIRST_BLOCK = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")
+_REPLACED = {"feed", "fetch", "while", "conditional_block", "select_input"}
 _NOT_DATA = {Kind.FEEDS, Kind.FETCHES, Kind.SCOPES, Kind.READER, Kind.RAW}
 
 
@@ -45,6 +46,14 @@ def describe(path: Path) -> Description:
     desc = parse(ProgramDesc, path)
     with files.about(path):
         return _description(desc, path.name)
+
+
+def forward_ops(path: Path) -> list[Operator]:
+    """The ops of all blocks, less those that reading would replace, for when it cannot."""
+    desc = parse(ProgramDesc, path)
+    with files.about(path):
+        ops = itertools.chain(*_blocks(desc, path.name))
+    return [op for op in ops if not op.training_only and op.type not in _REPLACED]
 
 
 def read(path: Path, given: Path | None) -> tuple[Archive[Program], Layout]:
@@ -90,13 +99,7 @@ def _description(desc: Any, file_name: str) -> Description:
         raise InvalidValueError("the program has no blocks")
     declared = [variable for block in desc.blocks for variable in block.vars]
     variables = _variables(declared)
-    blocks = [
-        [
-            operator(op, f"{file_name}, {f'block {number}, ' * bool(number)}op {index}")
-            for index, op in enumerate(block.ops)
-        ]
-        for number, block in enumerate(desc.blocks)
-    ]
+    blocks = _blocks(desc, file_name)
     readers = {variable.name for variable in declared if variable.type.kind == Kind.READER}
     feeds = _by_column(blocks[0], "feed", lambda op: op.output("Out"))
     feeds += _by_column(blocks[0], "read", lambda op: op.output("Out"))
@@ -131,7 +134,19 @@ def _description(desc: Any, file_name: str) -> Description:
     for name in feeds:
         block.vars[name].is_data, block.vars[name].lod_level = True, max(levels.get(name, 0), 0)
     spare = [x for name, x in variables.items() if x.persistable and name in trains]
-    return Description(program, list(dict.fromkeys(feeds)), fetches or sinks(ops), spare)
+    read = {name for op in forward for name in op.input_arg_names}  # Structuring leaves loose ends.
+    fetches = fetches or [name for name in sinks(ops) if name not in read] or sinks(ops)
+    return Description(program, list(dict.fromkeys(feeds)), fetches, spare)
+
+
+def _blocks(desc: Any, file_name: str) -> list[list[Operator]]:
+    return [
+        [
+            operator(op, f"{file_name}, {f'block {number}, ' * bool(number)}op {index}")
+            for index, op in enumerate(block.ops)
+        ]
+        for number, block in enumerate(desc.blocks)
+    ]
 
 
 def _names(ops: Iterable[Operator]) -> set[str]:

@@ -3,6 +3,7 @@
 import io
 import math
 import pickle
+import pickletools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,13 +34,21 @@ def encode(state: Mapping[str, NDArray[Any]], protocol: int = 4) -> bytes:
 def read(path: Path) -> dict[str, NDArray[Any]]:
     """The arrays in a file, by the names of their variables."""
     with files.about(path):
-        content = io.BytesIO(path.read_bytes())
+        content = path.read_bytes()
         try:
-            return _arrays(_Unpickler(content, encoding="latin1").load())
+            _check_sizes(content)
+            return _arrays(_Unpickler(io.BytesIO(content), encoding="latin1").load())
         except Error:
             raise
         except Exception:  # A damaged pickle can raise nearly anything.
             raise InvalidValueError("this pickle of weights is truncated or damaged") from None
+
+
+def _check_sizes(content: bytes) -> None:
+    """An Unpickler allocates for a length or a place in its memo however wrong it is."""
+    for opcode, argument, _ in pickletools.genops(content):
+        if opcode.name.endswith("PUT") and (argument or 0) > len(content):
+            raise pickle.UnpicklingError
 
 
 def _arrays(loaded: Any) -> dict[str, NDArray[Any]]:

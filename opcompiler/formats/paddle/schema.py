@@ -28,6 +28,7 @@ _MESSAGES = messages(
         "VarType": {1: "int32 kind", 3: "Dense dense"},
         "Dense": {1: "Tensor tensor", 2: "int32 lod_level"},
         "Tensor": {1: "optional int32 dtype", 2: "repeated int64 dims"},
+        "Size": {2: "optional int64 size"},  # One of a Tensor's dims, unpacked as Paddle has them.
         "Op": {
             1: "repeated Slot inputs",
             2: "repeated Slot outputs",
@@ -57,10 +58,15 @@ _MESSAGES = messages(
             20: "Scalar scalar",
             21: "repeated Scalar scalars",
         },
-        "Scalar": {1: "int32 kind", 2: "bool bool", 3: "int64 int64", 4: "double double"},
+        "Scalar": {
+            1: "int32 type",
+            2: "oneof bool bool",
+            3: "oneof int64 int64",
+            4: "oneof double double",
+        },
     },
 )
-ProgramDesc, TensorDesc = _MESSAGES["Program"], _MESSAGES["Tensor"]
+ProgramDesc, TensorDesc, SizeDesc = (_MESSAGES[name] for name in ("Program", "Tensor", "Size"))
 
 ATTR_FIELDS = dict(
     enumerate(

@@ -57,15 +57,19 @@ def find(
     if found := next(filter(Path.is_file, own), None):
         return found
     with files.about(folder):
-        present = [file_of(folder, name).is_file() for name in names]
-        if all(present):
-            return folder
+        present = {name: file_of(folder, name).is_file() for name in names}
         usual = [program.name.replace("model", "params"), *_USUAL_NAMES]
-        named = (folder / name for name in usual if name != program.name)
-        if found := next(filter(Path.is_file, named), None):
-            return found
-        if any(present):
+        named = (folder / name for name in usual if name != program.name and name not in present)
+        found = next(filter(Path.is_file, named), None)
+        if all(present.values()):
+            if found and present and given is None:  # One of the two is left from an older save.
+                raise InvalidValueError(
+                    f"there is both {found.name} and a file for each weight; "
+                    "name that file or the folder as the weights"
+                )
             return folder
+        if found or any(present.values()):
+            return found or folder
         others = sorted(filter(_is_unclaimed, folder.iterdir()))
     if len(others) == 1:
         return others[0]

@@ -1,5 +1,6 @@
 """Writes a program as a ProgramDesc. Paddle can run it if it has all the ops."""
 
+import dataclasses
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from opcompiler.formats.paddle.pdiparams import type_code
-from opcompiler.formats.paddle.schema import ATTR_FIELDS, OWN_FORM, Kind, ProgramDesc, Role
+from opcompiler.formats.paddle.schema import (
+    ATTR_FIELDS,
+    OWN_FORM,
+    SCALAR_FIELDS,
+    Kind,
+    ProgramDesc,
+    Role,
+)
 from opcompiler.formats.schema import shortest
 from opcompiler.framework import Block, Program
 from opcompiler.ir.program import POSITIONAL, Operator, Slots
@@ -44,7 +52,7 @@ def encode(program: Program, feed_names: Sequence[str], fetch_names: Sequence[st
     feeds, fetches = fresh("feed", Kind.FEEDS), fresh("fetch", Kind.FETCHES)
     for column, name in enumerate(feed_names):
         _add(target, "feed", {"X": (feeds,)}, {"Out": (name,)}, [_attr("col", column)])
-    for op in block.ops:
+    for op in (_oldest_form(op, block) for op in block.ops):
         attrs, outputs = _attrs(op, block), dict(op.outputs)
         if attrs is None:
             attrs = [_attr(OWN_FORM, _text(op))]
@@ -63,6 +71,18 @@ def encode(program: Program, feed_names: Sequence[str], fetch_names: Sequence[st
 def _add(target: Any, op_type: str, inputs: Slots, outputs: Slots, attrs: list[Any]) -> None:
     sides = [[{"slot": k, "names": v} for k, v in side.items()] for side in (inputs, outputs)]
     target.ops.add(type=op_type, inputs=sides[0], outputs=sides[1], attrs=attrs)
+
+
+def _oldest_form(op: Operator, block: Block) -> Operator:
+    """`fc` multiplies by `matmul_v2`, which Paddle 1 lacks. On matrices, `matmul` is the same."""
+    if op.type != "matmul_v2":
+        return op
+    attrs = validate(op, block.vars)
+    x, y = (block.vars[op.input(slot)[0]] for slot in "XY")
+    if (x.ndim or 0) < 2 or y.ndim != 2 or y.dtype not in ("float32", "float64"):
+        return op
+    flags = {f"transpose_{k}": attrs.get(f"trans_{k.lower()}", False) for k in "XY"}
+    return dataclasses.replace(op, type="matmul", attrs=flags)
 
 
 def _is_paddles(op: Operator) -> bool:
@@ -91,16 +111,37 @@ def _attrs(op: Operator, block: Block) -> list[Any] | None:
 
 def _paddles_attrs(op: Operator, block: Block) -> Iterator[Any]:
     """Each with the type that Paddle expects. Defaults too, as its releases differ in them."""
-    parameters = registry.definition(op).attrs
-    values = {name: parameter.default for name, parameter in parameters.items()}
+    definition = registry.definition(op)
+    values: dict[str, Any] = {
+        k: x for k, x in op.attrs.items() if k in definition.ignores and x != ()
+    }
+    values |= {name: parameter.default for name, parameter in definition.attrs.items()}
     values |= validate(op, block.vars)
-    if op.type == "cast":
-        values["in_dtype"] = block.vars[op.input_arg_names[0]].dtype
+    match op.type:  # Where Paddle needs more than our definition does.
+        case "cast":
+            values["in_dtype"] = block.vars[op.input_arg_names[0]].dtype
+        case "slice" | "strided_slice":
+            values.setdefault(
+                "infer_flags", [-1 if len(op.inputs) > 1 else 1] * len(values["axes"])
+            )
+        case "set_value":
+            lists = [values.pop(name) for name in list(values) if name.endswith("values")]
+            scalars = [_scalar(item) for items in lists for item in items]
+            yield {"name": "values", "kind": _ATTR_KINDS["scalars"], "scalars": scalars}
+        case first_version if first_version.endswith("_interp"):
+            values["scale"] = float(next(iter(np.ravel(values["scale"])), 0))
     for name, value in values.items():
         if value is not None:
-            members = typing.get_args(parameters[name].annotation) if name in parameters else ()
+            members = name in definition.attrs and typing.get_args(
+                definition.attrs[name].annotation
+            )
             value = int(type_code(value)) if isinstance(value, np.dtype) else value
-            yield _attr(name, value, exact=name == "fp64_values", empty=next(iter(members), int))
+            yield _attr(name, value, exact=name == "fp64_values", empty=members and members[0])
+
+
+def _scalar(value: float) -> dict[str, Any]:
+    kind = {bool: 1, int: 2, float: 3}[type(value)]
+    return {"type": kind, SCALAR_FIELDS[kind]: value}
 
 
 def _attr(name: str, value: Any, *, exact: bool = False, empty: Any = int) -> Any:
