@@ -145,14 +145,15 @@ def sigmoid_cross_entropy_with_logits(
 ) -> Array:
     """`bce_loss` of sigmoid(X), for any X. `normalize` divides by how many labels count.
 
-    As in Paddle 2.6, `pos_weight` scales the whole gradient, but of the loss only the term
-    log(1 + exp(-|X|)).
+    As in Paddle 2.6, `pos_weight` scales only the term log(1 + exp(-|X|)) of the loss, and only
+    the term sigmoid(X) of its gradient.
     """
     labels = label_like(x, labels)
     losses = entropy.sigmoid_cross_entropy(x, labels)
     if pos_weight is not None:
         weights, tail = label_like(x, pos_weight, "pos_weight"), jax.nn.softplus(-jnp.abs(x))
-        losses = kinks.with_gradient_of(losses * weights, losses + (weights - 1) * tail)
+        surrogate = weights * jax.nn.softplus(x) - x * labels
+        losses = kinks.with_gradient_of(surrogate, losses + (weights - 1) * tail)
     losses = jnp.where(jnp.trunc(labels) == ignore_index, 0, losses)
     if not normalize:
         return losses

@@ -138,7 +138,7 @@ def trace(
     first = from_front(axis1 if dim1 is None else dim1, x.ndim)
     second = from_front(axis2 if dim2 is None else dim2, x.ndim)
     require(first != second, f"both axes are {first}, expected two different ones")
-    return jnp.trace(x, offset, *sorted([first, second])).astype(x.dtype)
+    return jnp.trace(x, offset, min(first, second), max(first, second)).astype(x.dtype)
 
 
 @register_op("einsum", inputs=["Operands"], outputs=["Out", "InnerCache", "XShape"])

@@ -199,11 +199,12 @@ def multinomial(x: Float, *, rng: Array, num_samples: int = 1, replacement: bool
     )
     check((x >= 0) & jnp.isfinite(x), "X holds a weight that is negative or not finite")
     check((x > 0).sum(-1) >= needed, f"a row of X has fewer than {needed} weights above 0")
-    shape = (*x.shape[:-1], num_samples)
     if types_only():
-        return jnp.zeros(shape, jnp.int64)
+        return jnp.zeros((*x.shape[:-1], num_samples), jnp.int64)
+    # With Gumbel noise added to the logarithms, each class wins as often as its weight says.
     if replacement:
-        drawn = jax.random.categorical(rng, jnp.log(weights)[..., None, :], shape=shape)
+        noise = jax.random.gumbel(rng, (num_samples, *x.shape), weights.dtype)
+        drawn = lax.argmax(jnp.log(weights) + noise, x.ndim, jnp.int32).T
     else:
         noise = jax.random.gumbel(rng, x.shape, weights.dtype)
         drawn = lax.top_k(jnp.log(weights) + noise, num_samples)[1]
