@@ -21,6 +21,7 @@ lint: $(VENV)/.installed-dev
 	cd $(SITE) && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir ../mypy opcompiler
 	cd $(SITE) && $(BIN)/lint-imports --no-cache --config $(CURDIR)/pyproject.toml
 	cd $(SITE) && $(BIN)/python -m opcompiler demo --output demo.hlo
+	cd $(SITE) && $(BIN)/python -c 'import opcompiler; opcompiler.Program()._repr_html_()'
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -9,9 +10,11 @@ from helpers import assert_close
 
 import opcompiler as oc
 from opcompiler import cli
+from opcompiler.cli import output
 
 MODEL = Path(__file__).parent / "data" / "small.pdmodel"
 CASE = dict(np.load(MODEL.with_suffix(".npz")))
+SHAPES = "--shape", "image=2,2,6,6", "--shape", "shift=2,3"
 
 
 @pytest.fixture
@@ -57,9 +60,8 @@ def test_what_show_prints_is_the_program(command):
 
 
 def test_hlo(command):
-    shapes = "--shape", "image=2,2,6,6", "--shape", "shift=2,3"
-    assert "body/conv2d#4" in command("hlo", MODEL, *shapes)
-    command("hlo", MODEL, *shapes, "--stage", "optimized", "-o", "out.txt")
+    assert "body/conv2d#4" in command("hlo", MODEL, *SHAPES)
+    command("hlo", MODEL, *SHAPES, "--stage", "optimized", "-o", "out.txt")
     assert "fusion" in Path("out.txt").read_text()
 
 
@@ -76,6 +78,8 @@ def test_ops(command):
         (["show", "absent"], "absent: No such file"),
         (["ops", "sofmax"], "did you mean 'softmax'"),
         (["hlo", MODEL], "give --shape"),
+        (["explore", MODEL], "give --shape"),
+        (["profile", MODEL, "--shape", "shift=2,3"], "the feed has no value for image"),
         (["run", MODEL], "the feed has no value for"),
         (["run", MODEL, "--shape", "image=1x2"], "--shape takes NAME=SIZE"),
         (["run", MODEL, "--shape", "imge=1"], "did you mean 'image'"),
@@ -99,3 +103,42 @@ def test_an_error_has_no_traceback_and_a_failing_status(tmp_path):
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.endswith("error: absent: No such file or directory\n")
     assert "Traceback" not in result.stderr
+
+
+def test_reports_as_json(command):
+    def strict(*arguments):
+        return json.loads(command(*arguments, "--json"), parse_constant=pytest.fail)
+
+    np.save("shift.npy", [[1, np.nan, -np.inf]])
+    assert strict("run", MODEL, "--feed", "shift=shift.npy", "--fetch", "shift")["results"] == [
+        {"name": "shift", "dtype": "float32", "shape": [1, 3], "value": [[1, "nan", "-inf"]]}
+    ]
+    shown = strict("show", MODEL)
+    assert shown["variables"]["image"]["shape"] == [None, 2, 6, 6]
+    assert (shown["ops"][4]["type"], shown["ops"][4]["scope"]) == ("conv2d", "body")
+    assert strict("strip", MODEL, "-o", "cut.oc")["ops_before"] == len(shown["ops"])
+    assert "body/conv2d#4" in strict("hlo", MODEL, *SHAPES)["text"]
+    profile = strict("profile", MODEL, *SHAPES, "--repeats", 1)
+    assert any("body/conv2d#4" in fusion["forward"] for fusion in profile["fusions"])
+
+
+def test_explore_and_profile_find_the_source_beside_the_model(command):
+    source = 'y = oc.layers.tanh(oc.data("x", [3]))'
+    Path("net.py").write_text(source)
+    exec(compile(source, "net.py", "exec"), {"oc": oc})
+    oc.save(oc.default_main_program(), "net.oc")
+    assert command("explore", "net.oc", "-o", "net.html") == "Wrote net.html\n"
+    assert json.dumps(source) in Path("net.html").read_text("utf-8")
+    assert re.search(rf"tanh#0 +net.py:1.*  {re.escape(source)}", command("profile", "net.oc"))
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_only_on_a_terminal(capsys, monkeypatch, is_terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1")  # As CI services set, for their pipes.
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    with output.progress("Loading") as now:
+        now("Compiling [x]")
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert "Compiling [x]" in printed.err if is_terminal else printed.err == ""

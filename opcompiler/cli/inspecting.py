@@ -17,8 +17,8 @@ from opcompiler.cli.options import (
     with_zeros,
 )
 from opcompiler.cli.output import progress, report
-from opcompiler.compiler import compile
 from opcompiler.ir import files
+from opcompiler.lowering.plan import make_plan
 from opcompiler.model import load
 from opcompiler.profiling.sources import Sources
 from opcompiler.profiling.subject import Subject
@@ -75,9 +75,9 @@ def profile(
 
 def _subject(path: Path, weights: Weights, feed: Feeds, shape: Shapes, fetch: Fetches) -> Subject:
     model = load(path, weights)
-    names = fetch or model.fetch_names
-    needed = compile(model.program, names).feed_names
-    return Subject(model, with_zeros(model, read_feed(model, feed, shape), needed), names)
+    names, given = fetch or model.fetch_names, read_feed(model, feed, shape)
+    needed = make_plan(model.program.global_block(), given, names).feeds
+    return Subject(model, with_zeros(model, given, needed), names)
 
 
 def _sources(model: Path, given: SourceFiles) -> Sources:

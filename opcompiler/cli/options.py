@@ -57,8 +57,11 @@ def read_feed(model: Model, feeds: list[str] | None, shapes: list[str] | None) -
 
 def with_zeros(model: Model, feed: dict[str, Any], needed: Iterable[str]) -> dict[str, Any]:
     """The feed, and zeros for each other needed input whose shape is declared in full."""
-    zeros = {}
-    for variable in map(model.program.global_block().var, needed):
+    block, zeros = model.program.global_block(), {}
+    fed = {block.var(name).name for name in feed}
+    for variable in map(block.var, needed):
+        if variable.name in fed:
+            continue
         if variable.shape is not None and FREE not in variable.shape:
             zero = np.zeros((), variable.dtype or _FLOAT32)
             zeros[variable.name] = np.broadcast_to(zero, variable.shape)

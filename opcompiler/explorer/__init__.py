@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from opcompiler.compiler import compile
 from opcompiler.explorer import graph, run
 from opcompiler.explorer.page import Page
 from opcompiler.feeds import Feed
@@ -11,7 +10,7 @@ from opcompiler.framework import Names, Program
 from opcompiler.ir import files
 from opcompiler.ir.errors import Error
 from opcompiler.ir.passes import single_assignment, sinks
-from opcompiler.lowering.schedule import operators
+from opcompiler.lowering.plan import make_plan
 from opcompiler.lowering.triton.choosing import Mode
 from opcompiler.model import Model
 from opcompiler.profiling import REPEATS
@@ -58,8 +57,7 @@ def drawing(program: Program) -> Page:
     given = [name for name, x in block.vars.items() if x.is_data or x.persistable]
     ops = single_assignment(block.ops, given).ops
     try:
-        compiled = compile(program, sinks(block.ops))
-        engines = graph.engines(compiled, operators(compiled._plan.steps))
+        engines = graph.engines(make_plan(block, (), sinks(block.ops)))
     except Error:  # A program that cannot run can still be drawn.
         engines = {}
     described = graph.describe(catalogue, ops, {}, engines, Sources())

@@ -1,14 +1,17 @@
 """The ops of a program as the page's data: what each reads and writes, and where it was built."""
 
+import itertools
 import json
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opcompiler.compiler import Compiled
 from opcompiler.ir.dtypes import format_type
 from opcompiler.ir.passes import single_assignment
 from opcompiler.ir.program import Attribute, Operator, Slots
+from opcompiler.lowering import registry
+from opcompiler.lowering.plan import Plan, runs_on_host
+from opcompiler.lowering.schedule import operators
 from opcompiler.profiling.catalogue import Catalogue
 from opcompiler.profiling.sources import Sources, places
 
@@ -44,15 +47,15 @@ def describe(
         def value(slot: str, name: str, reading: bool) -> Facts:
             facts: Facts = {"slot": slot, "name": name, "type": ""}
             if parent is None:
-                variable = variables.get(name, variables.get(name.rpartition("#")[0]))
-                if variable is not None:
-                    declared = format_type(variable.dtype, variable.shape)
-                    facts |= {"type": types.get(name, declared), "stored": variable.persistable}
+                if (x := variables.get(name, variables.get(name.rpartition("#")[0]))) is not None:
+                    facts |= {"type": format_type(x.dtype, x.shape), "stored": x.persistable}
+                facts["type"] = types.get(name, facts["type"])
             return facts | {"from": writers.get(name, parent)} if reading else facts
 
         for number, op in numbered.items():
             entry = catalogue.entries[number]
             path = [*folder, *filter(None, entry.op.scope.split("/"))]
+            inputs, outputs = _in_order(op)
             described[number] = {
                 "id": number,
                 "name": f"{op.type}#{op.idx}",
@@ -61,8 +64,8 @@ def describe(
                 "origin": op.origin,
                 "source": sources.text(op.origin),
                 "attrs": [(name, _brief(attribute)) for name, attribute in op.attrs.items()],
-                "inputs": values(op.inputs, reading=True),
-                "outputs": values(op.outputs, reading=False),
+                "inputs": values(inputs, reading=True),
+                "outputs": values(outputs, reading=False),
                 "engine": engines.get(number) if parent is None else described[parent]["engine"],
             }
             for name, members in bodies.get(number, {}).items():
@@ -75,10 +78,24 @@ def describe(
     return described
 
 
-def engines(compiled: Compiled, ops: Collection[Operator]) -> dict[int, int]:
-    """The engine of each op, from 1. The host is 0."""
-    found = {op.idx: n for n, members in enumerate(compiled.engines(), 1) for op in members}
-    return {op.idx: found.get(op.idx, 0) for op in ops}
+def engines(plan: Plan) -> dict[int, int]:
+    """The number of each op's engine, from 1, in the order of `Compiled.engines`. The host is 0."""
+    numbers, found = itertools.count(1), {}
+    for on_host, ops in itertools.groupby(dict.fromkeys(operators(plan.steps)), runs_on_host):
+        found |= dict.fromkeys((op.idx for op in ops), 0 if on_host else next(numbers))
+    return found
+
+
+def _in_order(op: Operator) -> tuple[Slots, Slots]:
+    """The slots as the op's definition has them, main ones first. A file may have sorted them."""
+    definition = registry.registered().get(op.type)
+    inputs = [spec.slot for spec in definition.inputs] if definition else []
+    outputs = definition.outputs if definition else ()
+
+    def ordered(slots: Slots, order: Sequence[str]) -> Slots:
+        return {slot: slots[slot] for slot in [*order, *slots] if slot in slots}
+
+    return ordered(op.inputs, inputs), ordered(op.outputs, outputs)
 
 
 def _brief(attribute: Attribute) -> str:

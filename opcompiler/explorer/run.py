@@ -8,6 +8,7 @@ from opcompiler.explorer import graph, listings
 from opcompiler.explorer.costs import costs
 from opcompiler.explorer.graph import Facts
 from opcompiler.ir.dtypes import format_type
+from opcompiler.ir.program import AFTER
 from opcompiler.lowering import hlo
 from opcompiler.lowering.executable import Executable
 from opcompiler.lowering.schedule import operators
@@ -20,7 +21,7 @@ from opcompiler.profiling.timing import Stage, stages
 def describe(subject: Subject, sources: Sources, repeats: int) -> Facts:
     """The page's data. With `repeats`, the run is measured too."""
     planned = list(dict.fromkeys(operators(subject.plan.steps)))
-    engines = graph.engines(subject.compiled, planned)
+    engines = graph.engines(subject.plan)
     ops = graph.describe(subject.catalogue, planned, _types(subject), engines, sources)
     facts: Facts = {
         "source": graph.source_lines(ops, sources),
@@ -31,13 +32,14 @@ def describe(subject: Subject, sources: Sources, repeats: int) -> Facts:
     for stage in stages(subject, repeats):
         _add_stage(facts, ops, subject, stage, len(run))
         run.append(stage)
+    _type_body_inputs(ops, subject)
     facts["triton"] = _triton(ops, subject)
     if repeats:
         profile = summarize(subject, run, repeats, sources)
         for x in profile.ops:
             ops[subject.catalogue.numbers[x.op]]["seconds"] = x.forward_seconds, x.backward_seconds
         facts["seconds"] = {"run": profile.run_seconds, "compile": profile.compile_seconds}
-    return facts | {"ops": list(ops.values()), "fetches": list(subject.plan.fetches)}
+    return facts | {"ops": list(ops.values())}
 
 
 def _types(subject: Subject) -> dict[str, str]:
@@ -83,9 +85,10 @@ def _add_stage(
         for key in ("flops", "bytes"):
             totals = ops[op].setdefault(key, [0, 0])
             totals[backward] = max(totals[backward], getattr(cost, key))
-        outputs = ops[op]["outputs"]
-        if not backward and len(cost.results) == len(outputs) == 1 and not outputs[0]["type"]:
-            outputs[0]["type"] = _type(cost.results[0])  # It is in a body.
+        outputs, results = ops[op]["outputs"], [*map(_type, cost.results)]
+        if not backward and len(results) == len(outputs) and len(set(results)) == 1:
+            for output in outputs:  # Nothing else tells the types in a body.
+                output["type"] = output["type"] or results[0]
 
     if memory := stage.compiled.memory_analysis():
         sizes = {
@@ -94,6 +97,20 @@ def _add_stage(
             "temporaries": memory.temp_size_in_bytes,
         }
         facts["memory"].append(sizes)
+
+
+def _type_body_inputs(ops: Mapping[int, Facts], subject: Subject) -> None:
+    """A body's parameters are its op's last inputs. If the host steers, their shapes may change."""
+    entries = subject.catalogue.entries
+    for number, op in ops.items():
+        if (parent := entries[number].parent) is None or "cut" in ops[parent]:
+            continue
+        parameters = entries[parent].op.bodies[entries[number].body].parameters
+        given = [x["type"] for x in ops[parent]["inputs"] if x["slot"] != AFTER]
+        known = dict(zip(reversed(parameters), reversed(given), strict=False))
+        for x in op["inputs"]:
+            written = {y["name"]: y["type"] for y in ops[x["from"]]["outputs"]}
+            x["type"] = (known if x["from"] == parent else written).get(x["name"], "")
 
 
 def _triton(ops: Mapping[int, Facts], subject: Subject) -> list[Facts]:

@@ -97,7 +97,7 @@ class Module:
         A matrix product or a convolution outweighs the rest. Broadcasts count only if there is
         nothing else, as XLA shares one among all the ops that use the same constant.
         """
-        if instruction.opcode in _CONTROL and instruction.owners:
+        if instruction.opcode in ("while", "conditional") and instruction.owners:
             return {instruction.owners[0]: 1.0}
         inside = [x for x in self._inside(instruction) if x.owners and x.opcode not in _NO_WORK]
         work = [x for x in inside if x.opcode != "broadcast"]

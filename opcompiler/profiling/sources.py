@@ -51,9 +51,10 @@ class Sources:
 
 
 def _loaded() -> set[str]:
+    """The files of the code that has run, but for this package's."""
     files = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)}
     files.update(linecache.cache)
-    for module in list(sys.modules.values()):
-        files.add(getattr(module, "__dict__", {}).get("__file__"))
-    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    return {file for file in files if isinstance(file, str) and not file.startswith(ours)}
+    for name, module in list(sys.modules.items()):
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            (files.discard if name.partition(".")[0] == "opcompiler" else files.add)(file)
+    return files

@@ -6,15 +6,16 @@ from typing import Any
 
 import jax
 
-from opcompiler.compiler import Compiled
-from opcompiler.feeds import Feed, fed_names
-from opcompiler.framework import Names, Program
+from opcompiler import feeds
+from opcompiler.compiler import _declared
+from opcompiler.framework import Names, Program, names_of
 from opcompiler.ir.errors import Error, InvalidTypeError, RunError
 from opcompiler.ir.passes import sinks
 from opcompiler.lowering import hlo
 from opcompiler.lowering.call import first_line
-from opcompiler.lowering.executable import Arguments, Executable
-from opcompiler.lowering.triton.choosing import Mode
+from opcompiler.lowering.executable import START, Arguments, Executable
+from opcompiler.lowering.plan import RANDOM_STATE, make_plan
+from opcompiler.lowering.triton.choosing import Chooser, Mode
 from opcompiler.model import Model
 from opcompiler.profiling.catalogue import Catalogue
 from opcompiler.scope import Scope
@@ -26,7 +27,7 @@ class Subject:
     def __init__(
         self,
         program: Program | Model,
-        feed: Feed | None,
+        feed: feeds.Feed | None,
         fetch_list: Names | None,
         scope: Scope | None = None,
         tuned: bool = True,
@@ -40,23 +41,31 @@ class Subject:
         if fetch_list is None:
             fetch_list = sinks(op for op in program.global_block().ops if not op.training_only)
         self.catalogue = Catalogue(program)
-        self.compiled = compiled = Compiled(
-            self.catalogue.program, fetch_list, scope, tuned, kernels
-        )
-        self._feed = {} if feed is None else feed
-        self.plan = compiled._executable(fed_names(self._feed)).plan
-        self.tuned_for, self.chooser = compiled._tuned_for, compiled._chooser
-        self.device = self.chooser.device
+        self._feed, self._scope = {} if feed is None else feed, program._scope(scope)
+        block = self.catalogue.program.global_block()
+        self.plan = make_plan(block, feeds.fed_names(self._feed), names_of(fetch_list))
+        self.device = jax.local_devices()[0]
+        self.tuned_for = self.device.platform if tuned else None
+        self.chooser = Chooser(kernels, self.device, tuned=tuned)
         self.executable = Executable(self.plan, self.tuned_for, self.device, self.chooser)
 
     def require_state(self) -> None:
-        self.compiled._scope._require(self.plan)
+        self._scope._require(self.plan)
 
     def arguments(self) -> Arguments:
         """Those of the first stage, on the device. Zeros stand in where only a type is known."""
-        position, *arrays = self.compiled._stand_ins(self.executable, self._feed)
-        values, carried = jax.device_put(jax.tree.map(hlo.concrete, arrays), self.device)
-        return spare((position, values, carried))
+        values = feeds.gather(self.plan, self._feed, padded=bool(self.tuned_for))
+        values |= {name: self._state(name) for name in self.executable.constant}
+        carried = {name: self._state(name) for name in self.executable.carried}
+        values, carried = jax.device_put(jax.tree.map(hlo.concrete, (values, carried)), self.device)
+        return spare((START, values, carried))
+
+    def _state(self, name: str) -> Any:
+        if name in self._scope:
+            return self._scope[name]
+        if name == RANDOM_STATE:
+            return jax.ShapeDtypeStruct((2,), "uint32")
+        return _declared(self.plan.state[name], None)
 
 
 def spare(arguments: Arguments) -> Arguments:

@@ -50,7 +50,7 @@ class Details {
     };
     const readers = facts.ops.filter((x) => x.inputs.some((input) => input.from === op.id));
     const notes = [op.engine !== null && engineName(op.engine), op.triton && "runs in Triton"];
-    notes.push(op.cut && "a stage ends here");
+    notes.push(op.cut && "a stage ends here for the host");
     return [
       ["Op", [html("b", {}, fullName(op)), span("faint", notes.filter(Boolean).join(", "))]],
       ["Built at", [op.origin && span("faint", op.origin), op.source && span("", op.source)]],

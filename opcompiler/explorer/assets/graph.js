@@ -88,7 +88,8 @@ class Graph {
   /** The graph of what shows: feeds, ops, folded scopes, and open scopes around those. */
   build() {
     const graph = new dagre.graphlib.Graph({ compound: true });
-    graph.setGraph({ nodesep: 16, edgesep: 8, ranksep: 20, marginx: 16, marginy: 16 });
+    const ranksep = this.open.size > 1 ? 34 : 20; // A box has half of this for its name.
+    graph.setGraph({ nodesep: 16, edgesep: 8, ranksep, marginx: 16, marginy: 16 });
     const nodeOf = new Map();
     const addNode = (item, title, subtitle) => {
       const lines = [clipped(title, 30), clipped(subtitle, 34)];
@@ -155,9 +156,9 @@ class Graph {
       svg("g", {}, this.nodes.map((node) => this.drawNode(node))),
     );
     if (this.zoom === null) {
-      this.scale(Math.max(0.7, Math.min(1, (this.scroller.clientWidth - 16) / this.size.width)));
-      this.scroller.scrollTop = 0;
-      this.reveal(this.nodes.reduce((a, b) => (b.y < a.y ? b : a), this.nodes[0]));
+      this.scale(Math.max(0.85, Math.min(1, (this.scroller.clientWidth - 16) / this.size.width)));
+      const top = this.nodes.reduce((a, b) => (b.y < a.y ? b : a), { x: 0, y: Infinity });
+      this.scroller.scrollTo(top.x * this.zoom - this.scroller.clientWidth / 2, 0);
     } else {
       this.scale(this.zoom);
     }
@@ -193,7 +194,7 @@ class Graph {
       "g",
       this.placed(box, "box"),
       svg("rect", { width, height, rx: 8 }),
-      svg("text", { x: 7, y: 13 }, clipped(`▾ ${item.name}`, Math.floor(width / 6.4) - 1)),
+      svg("text", { x: 7, y: 12 }, clipped(`▾ ${item.name}`, Math.floor(width / 6.4) - 1)),
       svg("title", {}, item.name),
     ));
   }

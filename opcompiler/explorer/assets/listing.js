@@ -4,12 +4,15 @@ const LINE_HEIGHT = 18;
 
 /** Calls `draw` with the range of rows that a scrolling element has in view, as that changes. */
 function windowed(scroller, draw) {
-  const redraw = () => {
-    const first = Math.max(0, Math.floor(scroller.scrollTop / LINE_HEIGHT) - 8);
-    draw(first, first + Math.ceil(scroller.clientHeight / LINE_HEIGHT) + 16);
+  let drawn = [];
+  const inView = () => {
+    const first = Math.max(0, Math.floor(scroller.scrollTop / LINE_HEIGHT) - 6);
+    return [first, first + Math.ceil(scroller.clientHeight / LINE_HEIGHT) + 12];
   };
-  scroller.addEventListener("scroll", redraw);
-  new ResizeObserver(redraw).observe(scroller);
+  const redraw = () => draw(...(drawn = inView()));
+  const follow = () => inView().some((row, index) => row !== drawn[index]) && redraw();
+  scroller.addEventListener("scroll", follow);
+  new ResizeObserver(follow).observe(scroller);
   return redraw;
 }
 
@@ -151,6 +154,9 @@ function coloured(text, tokens) {
   return span("code", parts, text.slice(end));
 }
 
+/** A name without its middle, as its end has the op's number. */
+const shortened = (name) => (name.length > 16 ? `${name.slice(0, 8)}…${name.slice(-7)}` : name);
+
 /** A line of generated code, after the op that it is for. */
 function codeLine(tokens) {
   return (line) => {
@@ -158,8 +164,8 @@ function codeLine(tokens) {
       ...(line.forward ?? []).map((id) => ops.get(id).name),
       ...(line.backward ?? []).map((id) => `∇${ops.get(id).name}`),
     ];
-    const text = names.length > 1 ? plural(names.length, "op") : names[0];
-    const gutter = html("span", { class: "gutter", title: names.join(", ") }, span("", text));
+    const text = names.length > 1 ? plural(names.length, "op") : (names[0] ?? "");
+    const gutter = html("span", { class: "gutter", title: names.join(", ") }, shortened(text));
     return [gutter, coloured(line.text, tokens)];
   };
 }
@@ -168,13 +174,15 @@ const sourceLine = (line) => [span("number", `${line.number}`), coloured(line.te
 
 function opLine(line) {
   const op = ops.get(line.forward[0]);
-  const typeOf = (x) => format.type(x.type) || "?";
-  const types = (values) => values.slice(0, 4).map(typeOf).join(", ") + (values[4] ? ", …" : "");
+  const types = (values) => {
+    const known = values.map((x) => format.type(x.type)).filter(Boolean);
+    return [...known.slice(0, 4), ...(known.length > 4 ? ["…"] : [])].join(", ");
+  };
   return [
     span(`engine ${engineClass(op.engine)}`),
     span("name", op.name),
     span("type", types(op.outputs)),
-    op.inputs.length > 0 && span("faint", ` ← ${types(op.inputs)}`),
+    types(op.inputs) && span("faint", ` ← ${types(op.inputs)}`),
     op.path.length > 0 && span("faint", `  in ${op.path.join("/")}`),
   ];
 }

@@ -7,7 +7,8 @@ function opColumns() {
     { heading: `∇ ${heading}`, format, value: ({ op }) => op[key]?.[1] ?? 0, pass: "backward" },
   ];
   return [
-    { heading: "Op", value: ({ op }) => fullName(op) },
+    { heading: "Op", value: ({ op }) => op.name },
+    { heading: "Scope", value: ({ op }) => op.path.join("/") },
     { heading: "Result", value: ({ op }) => format.type(op.outputs[0]?.type ?? "") },
     ...pair("Time", "seconds", format.seconds),
     ...pair("FLOPs", "flops", format.count),
@@ -31,7 +32,7 @@ function sheet(name, rows, columns) {
   for (const column of columns.filter((x) => x.format)) {
     column.largest = rows.reduce((most, row) => Math.max(most, column.value(row)), 0);
   }
-  columns = columns.filter((column) => column.largest !== 0);
+  columns = columns.filter((column, index) => !index || rows.some(column.value));
   return { name, rows, columns, by: columns.find((x) => x.format) ?? columns[0], descending: true };
 }
 
