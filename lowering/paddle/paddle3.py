@@ -13,7 +13,7 @@ from opcompiler.lowering.checks import from_front, require, require_broadcast, r
 from opcompiler.lowering.context import types_only
 from opcompiler.lowering.maths import arithmetic
 from opcompiler.lowering.maths.kinks import with_gradient_of
-from opcompiler.lowering.paddle import creation, elementwise, gathering, indexing
+from opcompiler.lowering.paddle import creation, elementwise, gathering, indexing, linalg
 from opcompiler.lowering.paddle.conventions import integer
 from opcompiler.lowering.registry import Array, Flag, Float, Index, Number, register_op
 from opcompiler.lowering.tensor_array import TensorArray
@@ -94,6 +94,12 @@ def masked_fill(x: Array, mask: Flag, value: Array) -> Array:
     x, value = elementwise.aligned(x, value.reshape(()) if value.shape == (1,) else value)
     require_broadcast(jnp.broadcast_shapes(x.shape, value.shape), mask.shape)
     return jnp.where(mask, value, x)
+
+
+@register_op("pd_op.linear_v2", inputs=["Input", "W", "Bias"], outputs=["Out"])
+def linear(x: Float, weight: Float, bias: Float, *, transpose_weight: bool = False) -> Array:
+    """Input @ W + Bias, as builds of Paddle for CUDA save a linear layer."""
+    return jnp.add(*elementwise.aligned(linalg.matmul(x, weight, trans_y=transpose_weight), bias))
 
 
 @register_op("pd_op.array_pop", inputs=["X"], outputs=["Rest", "Out"])

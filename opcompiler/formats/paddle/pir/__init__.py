@@ -62,5 +62,7 @@ def read_program(path: Path) -> Archive[Program]:
             is_float = variable.dtype is not None and is_floating(variable.dtype)
             variable.is_parameter &= is_float and variable.name not in written
             variable.stop_gradient &= for_training
-        unused = block.vars.keys() - {*feeds, *stored, *written, *sources(ops)}
+        if for_training:  # The optimizer's state goes with the optimizer.
+            stored = {name for name in stored if block.vars[name].is_parameter}
+        unused = block.vars.keys() - {*feeds, *fetches, *stored, *written, *sources(ops)}
         return Archive(program.with_ops(ops, unused), {}, feeds, fetches or sinks(ops))

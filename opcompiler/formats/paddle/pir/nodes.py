@@ -105,9 +105,10 @@ def _region(record: Any, depth: int) -> Region:
 def _node(record: Any, depth: int) -> Node:
     if (op := _field(record, "#", str)) == "p":  # Parameters have a short form of their own.
         attrs: dict[str, Attribute] = {"name": _field(_field(record, "A", list), 3, str)}
-        frozen = _field(_field(record, "OA", list, []), 1, int, 0)
+        given = _field(record, "OA", list, [])
+        stored, frozen = (bool(_field(given, i, int, usual)) for i, usual in enumerate([1, 0]))
         results = [_value(_field(record, "O", dict), "%")]
-        return Node("builtin.parameter", [], results, attrs, [], True, bool(frozen))
+        return Node("builtin.parameter", [], results, attrs, [], stored, frozen)
     dialect, dot, name = op.partition(".")
     flags = _attributes(_field(record, "OA", list, []))
     return Node(

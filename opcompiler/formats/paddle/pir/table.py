@@ -24,10 +24,10 @@ from typing import NamedTuple
 from opcompiler.ir.program import Attribute
 
 _ROWS = """
-abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfinv exp expm1 floor lgamma log
-    log10 log1p log2 reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc | X | Out
+abs acos asin atan ceil cos cosh erf exp expm1 floor log log10 log1p log2 reciprocal rsqrt sign sin
+    sinh sqrt square tan tanh trunc | X | Out
 relu relu6 sigmoid silu swish logsigmoid softsign tanh_shrink elu celu selu gelu softplus stanh
-    logit maxout softmax log_softmax hardswish=hard_swish hardsigmoid=hard_sigmoid
+    soft_relu logit maxout softmax log_softmax hardswish=hard_swish hardsigmoid=hard_sigmoid
     hardtanh=brelu pd_op.hardshrink pd_op.round | X | Out
 leaky_relu | X | Out | negative_slope>alpha
 mish | X | Out | lambda>threshold
@@ -40,10 +40,7 @@ add=elementwise_add subtract=elementwise_sub multiply=elementwise_mul divide=ele
     fmax=elementwise_fmax fmin=elementwise_fmin less_than less_equal greater_than greater_equal
     logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor equal_all
     pd_op.equal pd_op.not_equal pd_op.maximum pd_op.minimum | X Y | Out
-logical_not bitwise_not isnan=isnan_v2 isinf=isinf_v2 isfinite=isfinite_v2 | X | Out
-allclose isclose | Input Other Rtol Atol | Out
-atan2 | X1 X2 | Out
-lerp | X Y Weight | Out
+logical_not bitwise_not isnan=isnan_v2 isinf=isinf_v2 isfinite=isfinite_v2 is_empty | X | Out
 pow | X | Out | y>factor
 scale | X ScaleTensor.scale | Out
 increment | X | Out | value>step
@@ -59,30 +56,27 @@ print | In | Out
 
 sum=reduce_sum | X .dim | Out | keepdim>keep_dim dtype>out_dtype
 mean=reduce_mean max=reduce_amax min=reduce_amin prod=reduce_prod frobenius_norm
-    | X .dim | Out | keepdim>keep_dim
-all=reduce_all any=reduce_any amax=reduce_amax amin=reduce_amin
-    | X | Out | axis>dim keepdim>keep_dim
+    all=reduce_all any=reduce_any amax=reduce_amax amin=reduce_amin
+    | X .dim | Out | axis>dim keepdim>keep_dim
 mean_all=mean logsumexp p_norm squared_l2_norm clip_by_norm | X | Out
 norm | X | Out Norm
-dist | X Y | Out
 argmax=arg_max argmin=arg_min cumsum | X .axis | Out
 cumprod | X | Out | exclusive?false reverse?false
 argsort | X | Out Indices | stable>
-kthvalue | X | Out Indices
 topk=top_k_v2 | X K.k | Out Indices
 unique | X | Out Indices Index Counts
 searchsorted | SortedSequence Values | Out
 histogram | X Weight | Out | density?false
-bincount | X Weights .minlength | Out
 segment_pool | X SegmentIds | Out -
 
 matmul=matmul_v2 | X Y | Out | transpose_x>trans_x transpose_y>trans_y
 legacy_matmul=matmul | X Y | Out | transpose_x>transpose_X transpose_y>transpose_Y
-matmul_with_flatten=mul bmm dot kron | X Y | Out
-mv | X Vec | Out
+matmul_with_flatten=mul bmm dot | X Y | Out
+pd_op.linear_v2 fc | Input W Bias | Out
+fused_gemm_epilogue | X Y Bias | Out -
 addmm | Input X Y | Out | alpha>Alpha beta>Beta
 einsum | Operands | Out - -
-trace diagonal | Input | Out
+trace | Input | Out
 diag=diag_v2 | X | Out
 tril=tril_triu | X | Out | lower=true
 triu=tril_triu | X | Out | lower=false
@@ -102,6 +96,7 @@ unstack | X | Y
 tile | X RepeatTimes.repeat_times | Out
 expand=expand_v2 | X Shape.shape | Out
 expand_as=expand_as_v2 | X Y | Out
+reverse | X .axis | Out
 roll | X ShiftsTensor.shifts | Out
 repeat_interleave | X | Out | repeats>Repeats axis>dim output_size?-1
 repeat_interleave_with_tensor_index=repeat_interleave
@@ -144,9 +139,10 @@ pd_op.array_pop | X | Rest Out
 full=fill_constant | | Out
 full_with_tensor=fill_constant | ValueTensor.value ShapeTensor.shape | Out
 full_batch_size_like=fill_constant_batch_size_like | Input | Out
-empty=fill_constant | ShapeTensor.shape | Out
+empty | ShapeTensor.shape | Out
 full_like=fill_any_like | X .value | Out
 empty_like=fill_any_like | X | Out
+fill=fill_any | X .value | Out
 full_int_array=assign_value | | Out | value>values
 assign_value | -Output | Out
 pd_op.arange | Start End Step | Out
@@ -162,9 +158,8 @@ dropout | X Seed .dropout_prob | Out Mask | mode>dropout_implementation p>dropou
 
 conv2d depthwise_conv2d conv3d | Input Filter | Output
 conv2d_transpose depthwise_conv2d_transpose conv3d_transpose | Input Filter .output_size | Output
-deformable_conv | Input Offset Filter Mask | Output
 pool2d pool3d | X .ksize | Out | kernel_size>ksize
-max_pool2d_with_index | X | Out Mask | kernel_size>ksize ceil_mode?false
+max_pool2d_with_index max_pool3d_with_index | X | Out Mask | kernel_size>ksize
 batch_norm sync_batch_norm=batch_norm | X Mean Variance Scale Bias
     | Y MeanOut!Mean VarianceOut!Variance SavedMean SavedVariance - | data_format>data_layout
 layer_norm | X Scale Bias | Y Mean Variance
@@ -175,12 +170,20 @@ lrn | X | Out MidOut
 nearest_interp=nearest_interp_v2 linear_interp=linear_interp_v2 bilinear_interp=bilinear_interp_v2
     bicubic_interp=bicubic_interp_v2 trilinear_interp=trilinear_interp_v2
     | X OutSize SizeTensor Scale | Out | data_format>data_layout
-pixel_shuffle pixel_unshuffle channel_shuffle shuffle_channel temporal_shift | X | Out
-unfold fold | X | Y
+pixel_shuffle pixel_unshuffle channel_shuffle shuffle_channel | X | Out
+unfold | X | Y
 affine_grid | Theta OutputShape.output_shape | Output
 grid_sample=grid_sampler | X Grid | Output
 rnn | Input PreState WeightList SequenceLength - | Out - State -
-viterbi_decode | Input Transition Length | Scores Path
+gru | Input H0 Weight Bias | - - - Hidden
+gru_unit | Input HiddenPrev Weight Bias | Gate ResetHiddenPrev Hidden
+lstm | Input H0 C0 Weight Bias | Hidden Cell - -
+crf_decoding | Emission Transition Label Length | ViterbiPath
+sequence_pool | X | Out MaxIndex
+sequence_softmax add_position_encoding | X | Out
+sequence_expand lod_reset | X Y | Out
+sequence_conv | X PaddingData Filter | Out | context_length>contextLength context_start>contextStart
+    context_stride>contextStride padding_trainable>paddingTrainable
 
 cross_entropy_with_softmax=softmax_with_cross_entropy | Logits Label | Softmax Loss
 sigmoid_cross_entropy_with_logits | X Label pos_weight | Out
@@ -192,10 +195,14 @@ hinge_loss | Logits Labels | Loss
 log_loss | Predicted Labels | Loss
 label_smooth | X PriorDist | Out
 accuracy | Out Indices Label | Accuracy Correct Total
+auc | Predict Label StatPos StatNeg InsTagWeight | AUC StatPosOut StatNegOut
+rank_attention | X RankOffset RankParam | InputHelp Out InsRank | max_rank>MaxRank max_size>MaxSize
+prune_gate_by_capacity | GateIdx ExpertCount | NewGateIdx
 
 multiclass_nms3 | BBoxes Scores RoisNum | Out Index NmsRoisNum
 matrix_nms | BBoxes Scores | Out Index RoisNum
-nms | Boxes | KeepBoxesIdxs | threshold>iou_threshold
+anchor_generator | Input | Anchors Variances
+box_clip | Input ImInfo | Output
 yolo_box | X ImgSize | Boxes Scores
 prior_box | Input Image | Boxes Variances
 box_coder | PriorBox PriorBoxVar TargetBox | OutputBox

@@ -121,7 +121,7 @@ class Translation:
             if node.persistable and node.op != "pd_op.feed":
                 fields |= {"persistable": True, "is_parameter": node.op == "builtin.parameter"}
                 fields["stop_gradient"] = node.stop_gradient
-            else:
+            elif node.op != "builtin.parameter":  # Paddle saves no value for such a one.
                 fields["is_data"] = True
                 self.feeds.append((_column(node), name))
 
