@@ -88,7 +88,8 @@ def write_model(
 def read_model(path: Path, place: Path | None) -> list[Any]:
     """The program, its inputs' names and its outputs, with the weights put in the global scope."""
     contents, _ = read(path, place)
-    global_scope().update(contents.state)
+    state: Mapping[str, Any] = contents.state
+    global_scope().update(state)
     fetched = map(contents.program.global_block().var, contents.fetch_names)
     return [contents.program, contents.feed_names, list(fetched)]
 
@@ -98,7 +99,7 @@ def assign(program: Program, state: Mapping[str, Any], wanted: Iterable[Variable
     scope, wanted = program._scope(None), list(wanted)
     kept = {x.name for x in wanted if x.name not in state and x.name in scope}
     kept &= optimizer_state(program)
-    values = weights.chosen(state, (x for x in wanted if x.name not in kept))
+    values: Mapping[str, Any] = weights.chosen(state, (x for x in wanted if x.name not in kept))
     if kept:
         message = f"the optimizer's state {_some(kept)} was not saved, and keeps its present value"
         warnings.warn(message, stacklevel=3)

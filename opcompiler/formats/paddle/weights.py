@@ -105,7 +105,7 @@ def read_pickled(path: Path, names: Iterable[str] | None = None) -> State:
 
 def chosen(state: Mapping[str, NDArray[Any]], variables: Iterable[Variable]) -> State:
     """The values of the variables, each of which must be there, with its type."""
-    values = {}
+    values: State = {}
     for variable in variables:
         if variable.name not in state:
             hint = suggestion(variable.name, state.keys() - values.keys())
