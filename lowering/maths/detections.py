@@ -47,12 +47,12 @@ class Candidates(NamedTuple):
 
 
 class Detections(NamedTuple):
-    """Entries from `count` on are padding."""
+    """Entries from `filled` on are padding."""
 
     labels: Array
     indices: Array
     scores: Array
-    count: Array
+    filled: Array
 
     @classmethod
     def none(cls, room: Size, dtype: Any) -> "Detections":
@@ -63,23 +63,40 @@ class Detections(NamedTuple):
         room = self.labels.size
         slot = jnp.where(wanted, slot, room)
         fields = (x.at[slot].set(y, mode="drop") for x, y in zip(self[:3], entry, strict=True))
-        return Detections._make([*fields, jnp.minimum(self.count + wanted, room)])
+        return Detections._make([*fields, jnp.minimum(self.filled + wanted, room)])
 
 
-class _Queue(NamedTuple):
-    """The scores that are yet to be visited, and the best of each class."""
+def _walk(
+    candidates: Candidates,
+    room: Size,
+    notes: tuple[Array, ...],
+    bar: Callable[[Detections], Array],
+    visit: Callable[..., tuple[Detections, Array, tuple[Array, ...]]],
+) -> Detections:
+    """Visits the best candidate left, for as long as its score is above the `bar`.
 
-    scores: Array
-    heads: Array
+    `notes` have an entry for each class. `visit(found, label, index, score, *its class's notes)`
+    returns the detections, which boxes of the class to drop, and its new notes.
+    """
 
-    def first(self) -> tuple[Array, Array, Array]:
-        label = lax.argmax(self.heads, 0, jnp.int32)
-        return label, lax.argmax(self.scores[label], 0, jnp.int32), self.heads[label]
+    def facing(tables: Any, heads: Array, found: Detections) -> Any:
+        # A turn reads the next one's rows after it has written its own, or XLA copies the tables.
+        label = lax.argmax(heads, 0, jnp.int32)
+        return tables, heads, found, label, [table[label] for table in tables]
 
-    def without(self, label: Array, index: Array, others: Array) -> "_Queue":
-        gone = others | (jnp.arange(self.scores.shape[1], dtype=jnp.int32) == index)
-        scores = self.scores.at[label].set(jnp.where(gone, -jnp.inf, self.scores[label]))
-        return _Queue(scores, self.heads.at[label].set(scores[label].max()))
+    def turn(state: Any) -> Any:
+        tables, heads, found, label, (left, *own) = state
+        index = lax.argmax(left, 0, jnp.int32)
+        found, dropped, noted = visit(found, label, index, left[index], *own)
+        dropped |= jnp.arange(left.size, dtype=jnp.int32) == index
+        rows = jnp.where(dropped, -jnp.inf, left), *noted
+        tables = [table.at[label].set(row) for table, row in zip(tables, rows, strict=True)]
+        return facing(tables, heads.at[label].set(rows[0].max()), found)
+
+    scores = candidates.scores
+    start = facing([scores, *notes], scores.max(1), Detections.none(room, scores.dtype))
+    found: Detections = lax.while_loop(lambda state: state[1].max() > bar(state[2]), turn, start)[2]
+    return found
 
 
 def greedy(candidates: Candidates, room: Size, threshold: ArrayLike, eta: ArrayLike) -> Detections:
@@ -87,25 +104,22 @@ def greedy(candidates: Candidates, room: Size, threshold: ArrayLike, eta: ArrayL
 
     A class's limit starts at `threshold`. While it is above 0.5, each pick scales it by `eta`.
     """
-    scores = candidates.scores
 
-    def unfinished(state: Any) -> Array:
-        queue, found, *_ = state
-        return jnp.logical_and(queue.heads.max() > -jnp.inf, found.count < room)
+    def bar(found: Detections) -> Array:
+        return jnp.where(found.filled < room, -jnp.inf, jnp.inf)
 
-    def visit(state: Any) -> Any:
-        queue, found, worst, limits = state
-        label, index, score = queue.first()
+    def visit(
+        found: Detections, label: Array, index: Array, score: Array, worst: Array, limit: Array
+    ) -> Any:
         wanted = candidates.takes_part(label, index)
-        limits = limits.at[label].multiply(jnp.where(limits[label] > 0.5, jnp.minimum(eta, 1), 1))
-        worst = worst.at[label].set(jnp.maximum(worst[label], candidates.overlaps(label, index)))
-        queue = queue.without(label, index, ~(wanted & (worst[label] <= limits[label])))
-        return queue, found.put(found.count, wanted, label, index, score), worst, limits
+        limit *= jnp.where(limit > 0.5, jnp.minimum(eta, 1), 1)
+        worst = jnp.maximum(worst, candidates.overlaps(label, index))
+        found = found.put(found.filled, wanted, label, index, score)
+        return found, ~(wanted & (worst <= limit)), (worst, limit)
 
-    worst, limits = jnp.full_like(scores, -jnp.inf), jnp.full(scores.shape[0], threshold)
-    start = _Queue(scores, scores.max(1)), Detections.none(room, scores.dtype), worst, limits
-    found: Detections = lax.while_loop(unfinished, visit, start)[1]
-    return found
+    scores = candidates.scores
+    notes = jnp.full_like(scores, -jnp.inf), jnp.full(scores.shape[0], threshold)
+    return _walk(candidates, room, notes, bar, visit)
 
 
 def decayed(
@@ -116,31 +130,23 @@ def decayed(
     A score is scaled by the least `decay(overlap, worst)` over the better boxes of its class, where
     `worst` is that box's own largest overlap with a better one.
     """
-    scores = candidates.scores
 
-    def weakest(found: Detections) -> Any:
-        """The slot for the next detection, and the score that it must beat."""
-        return lax.cond(
-            found.count < room,
-            lambda: (found.count, floor),
-            lambda: (lax.argmin(found.scores, 0, jnp.int32), found.scores.min()),
-        )
+    def bar(found: Detections) -> Any:
+        return lax.cond(found.filled < room, lambda: floor, found.scores.min)
 
-    def unfinished(state: Any) -> Any:
-        queue, found, *_ = state
-        return queue.heads.max() > weakest(found)[1]
-
-    def visit(state: Any) -> Any:
-        queue, found, worst, factors = state
-        label, index, score = queue.first()
+    def visit(
+        found: Detections, label: Array, index: Array, score: Array, worst: Array, factors: Array
+    ) -> Any:
         wanted, overlaps = candidates.takes_part(label, index), candidates.overlaps(label, index)
-        score, (slot, bar) = score * factors[label, index], weakest(found)
-        found = found.put(slot, wanted & (score > bar), label, index, score)
-        least = jnp.fmin(factors[label], decay(overlaps, worst[label, index]))
-        worst = worst.at[label].set(jnp.fmax(worst[label], overlaps))
-        return queue.without(label, index, ~wanted), found, worst, factors.at[label].set(least)
+        score *= factors[index]
+        slot = lax.cond(
+            found.filled < room,
+            lambda: found.filled,
+            lambda: lax.argmin(found.scores, 0, jnp.int32),
+        )
+        found = found.put(slot, wanted & (score > bar(found)), label, index, score)
+        factors = jnp.fmin(factors, decay(overlaps, worst[index]))
+        return found, ~wanted, (jnp.fmax(worst, overlaps), factors)
 
-    worst, factors = jnp.zeros_like(scores), jnp.ones_like(scores)
-    start = _Queue(scores, scores.max(1)), Detections.none(room, scores.dtype), worst, factors
-    found: Detections = lax.while_loop(unfinished, visit, start)[1]
-    return found
+    notes = jnp.zeros_like(candidates.scores), jnp.ones_like(candidates.scores)
+    return _walk(candidates, room, notes, bar, visit)

@@ -1,15 +1,19 @@
 """Convolution of images and volumes. The ops of each rank come from one definition."""
 
+import jax.numpy as jnp
+from jax import lax
+
 from opcompiler.lowering.checks import (
     Size,
     at_least,
     require,
     require_rank,
     require_same_dtype,
+    require_shape,
     require_size,
 )
-from opcompiler.lowering.maths import convolution
-from opcompiler.lowering.maths.windows import extent
+from opcompiler.lowering.maths import convolution, sampling
+from opcompiler.lowering.maths.windows import extent, positions
 from opcompiler.lowering.paddle import windows
 from opcompiler.lowering.paddle.conventions import Ints, PaddingAlgorithm
 from opcompiler.lowering.paddle.windows import Format
@@ -115,3 +119,54 @@ def _define_transposed(type: str, axes: int) -> None:
 for _type, _axes in {"conv2d": 2, "depthwise_conv2d": 2, "conv3d": 3}.items():
     _define_forward(_type, _axes)
     _define_transposed(f"{_type}_transpose", _axes)
+
+
+_DEFORMABLE = ["Input", "Offset", "Filter", "Mask"]
+
+
+@register_op("deformable_conv", inputs=_DEFORMABLE, outputs=["Output"], ignores=["im2col_step"])
+@register_op("deformable_conv_v1", inputs=_DEFORMABLE, outputs=["Output"], ignores=["im2col_step"])
+def deformable_conv(
+    x: Float,
+    offsets: Float,
+    filters: Float,
+    mask: Float | None = None,
+    *,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    dilations: Ints = (1, 1),
+    groups: int = 1,
+    deformable_groups: int = 1,
+) -> Array:
+    """A convolution in which Offset moves each tap by a (y, x), and Mask weighs it."""
+    _check(x, filters, 2, groups)
+    require_same_dtype(x, offsets)
+    (n, channels, *sizes), (outputs, per_group, *kernel) = x.shape, filters.shape
+    require_size(channels, per_group * groups, "the number of channels of Input")
+    require(deformable_groups > 0, f"deformable_groups is {deformable_groups}, expected at least 1")
+    require_size(
+        channels % deformable_groups, 0, "the number of channels, modulo deformable_groups,"
+    )
+    strides = windows.positive(strides, 2, "strides")
+    dilations, window = _dilated(filters, dilations, "EXPLICIT")
+    padding = windows.spatial_padding("EXPLICIT", paddings, sizes, window, strides)
+    grid, taps = list(map(positions, sizes, window, strides, padding)), kernel[0] * kernel[1]
+    require_shape(offsets, [n, deformable_groups * taps * 2, *grid], "Offset")
+    shape = n * deformable_groups, *kernel, *grid
+    offsets = offsets.reshape(*shape[:3], 2, *grid)
+
+    def place(axis: int) -> Array:
+        tap, step = (lax.broadcasted_iota(x.dtype, shape, first + axis) for first in (1, 3))
+        start = step * strides[axis] - jnp.asarray(padding[axis][0], x.dtype)
+        return start + tap * dilations[axis] + offsets[:, :, :, axis]
+
+    images = jnp.moveaxis(x.reshape(shape[0], channels // deformable_groups, *sizes), 1, -1)
+    members = lax.broadcasted_iota(jnp.int32, shape, 0)
+    samples = sampling.between(images, members, [place(0), place(1)])
+    if mask is not None:
+        require_same_dtype(x, mask)
+        require_shape(mask, [n, deformable_groups * taps, *grid], "Mask")
+        samples *= mask.reshape(*shape, 1)
+    samples = jnp.moveaxis(samples, -1, 1).reshape(n, groups, per_group * taps, *grid)
+    filters = filters.reshape(groups, outputs // groups, per_group * taps)
+    return jnp.einsum("ngkhw,gok->ngohw", samples, filters).reshape(n, outputs, *grid)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression over a batch of images.
+"""Non-maximum suppression, mostly over a batch of images.
 
 Out has a row of (label, score, x0, y0, x1, y1) for each detection, image after image. The rows are
 padded until they are fetched, so one compilation serves any number of detections.
@@ -20,7 +20,7 @@ from opcompiler.lowering.checks import (
     require_size,
 )
 from opcompiler.lowering.context import static_value, types_only
-from opcompiler.lowering.maths import detections
+from opcompiler.lowering.maths import detections, suppression
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.detections import Candidates, Detections
 from opcompiler.lowering.paddle.regions import image_offsets
@@ -82,11 +82,11 @@ def _detect(
         wanted &= jnp.arange(classes)[:, None] != options.background_label
         table = jnp.where(wanted, table, -jnp.inf)
         found = suppress(Candidates(places, table, options.nms_top_k, not options.normalized), room)
-        ranks = jnp.lexsort([*order(found)[::-1], jnp.arange(room) >= found.count])
+        ranks = jnp.lexsort([*order(found)[::-1], jnp.arange(room) >= found.filled])
         labels, indices, best = (field[ranks] for field in found[:3])
         box = corners[image, indices] if shared else corners[indices, labels]
         rows = jnp.column_stack([labels.astype(best.dtype), best, box])
-        return rows, image * size + indices if shared else indices * classes + labels, found.count
+        return rows, image * size + indices if shared else indices * classes + labels, found.filled
 
     rows, indices, totals = lax.map(one, jnp.arange(images, dtype=jnp.int32))
     starts = ragged.offsets_of(totals)
@@ -189,3 +189,13 @@ def matrix_nms(
         lambda found: [-found.scores, found.labels, found.indices],
     )
     return _padded(rows, totals), _padded(indices, totals), totals
+
+
+@register_op("nms", inputs=["Boxes"], outputs=["KeepBoxesIdxs"])
+def nms(boxes: Float, *, iou_threshold: float = 1.0) -> Ragged:
+    """The int64 indices of the boxes that greedy suppression keeps. The boxes come best first."""
+    require_shape(boxes, [None, 4], "Boxes")
+    limit, size = constant(iou_threshold, boxes.dtype), boxes.shape[0]
+    scores, everything = -jnp.arange(size).astype(jnp.float32), jnp.ones(size, bool)
+    picks, count = suppression.greedy(boxes, scores, everything, size, lambda x: x > limit)
+    return _padded(picks.astype(jnp.int64), count)
