@@ -100,7 +100,7 @@ def _as_scale(
 
 
 def _operand(block: Block, other: Any, dtype: DType | None) -> Variable:
-    if isinstance(other, int | float | np.integer):
+    if isinstance(other, int | float):
         dtype = _FLOAT32 if dtype is None else dtype
         return block.emit("fill_constant", {}, fill_attrs(other, dtype))
     if isinstance(other, np.ndarray):
@@ -159,7 +159,8 @@ def getitem(x: Variable, index: Any) -> Variable:
     inputs: dict[str, Any] = {"Input": x}
     for name in "starts", "ends":
         if any(isinstance(bound, type(x)) for bound in attrs[name]):
-            tensors = [_operand(x.block, n, np.dtype("int64")) for n in attrs.pop(name)]
+            given = [n if isinstance(n, type(x)) else int(n) for n in attrs.pop(name)]
+            tensors = [_operand(x.block, n, np.dtype("int64")) for n in given]
             inputs[f"{name.title()}TensorList"] = tensors
     result = x.block.emit("strided_slice", inputs, {**attrs, "decrease_axis": dropped})
     return x.block.emit("unsqueeze2", {"X": result}, {"axes": added}) if added else result

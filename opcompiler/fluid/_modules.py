@@ -7,7 +7,6 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-import opcompiler
 from opcompiler.ir.errors import Error, suggestion
 from opcompiler.lowering import registry
 
@@ -52,11 +51,9 @@ def _advice(module: str, name: str) -> str:
     for names, instead in _INSTEAD.items():
         if name in names.split():
             return f"; {instead}"
-    for home in ("fluid.layers", "fluid.nets", "fluid", "losses", "optimizer", "metrics"):
-        if name in getattr(sys.modules.get(f"opcompiler.{home}"), "__all__", ()):
-            return f"; use opcompiler.{home}.{name}"
-    if name in getattr(opcompiler, "__all__", ()):
-        return f"; use opcompiler.{name}"
+    for home in (".fluid.layers", ".fluid.nets", ".fluid", ".losses", ".optimizer", ".metrics", ""):
+        if name in getattr(sys.modules.get(f"opcompiler{home}"), "__all__", ()):
+            return f"; use opcompiler{home}.{name}"
     if name in registry.registered():
         return (
             f"; append the op with LayerHelper({name!r}).append_op, "

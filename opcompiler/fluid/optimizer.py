@@ -60,7 +60,7 @@ class Optimizer(rules.Rule):
             arguments.refuse(message, InvalidTypeError)
         self._regularizer = regularization
 
-    def minimize(  # type: ignore[override]
+    def minimize(
         self,
         loss: Variable,
         startup_program: Program | None = None,

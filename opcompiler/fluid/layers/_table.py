@@ -114,7 +114,6 @@ kldiv_loss(x, target, reduction="mean", name=None)
 margin_rank_loss(label, left, right, margin=0.1, name=None): X1=left X2=right
 rank_loss(label, left, right, name=None)
 sigmoid_cross_entropy_with_logits(x, label, ignore_index=-100, name=None, normalize=False)
-sigmoid_focal_loss(x, label, fg_num, gamma=2.0, alpha=0.25)
 smooth_l1(x, y, inside_weight=None, outside_weight=None, sigma=None): smooth_l1_loss -> Out
 """
 
@@ -137,8 +136,6 @@ roi_align(input, rois, pooled_height=1, pooled_width=1, spatial_scale=1.0, sampl
 roi_pool(input, rois, pooled_height=1, pooled_width=1, spatial_scale=1.0, rois_lod=None):
     RoisLod=rois_lod
 shuffle_channel(x, group, name=None)
-space_to_depth(x, blocksize, name=None)
-temporal_shift(x, seg_num, shift_ratio=0.25, name=None)
 yolo_box(x, img_size, anchors, class_num, conf_thresh, downsample_ratio, clip_bbox=True,
     name=None, scale_x_y=1.0): -> Boxes Scores
 """
@@ -147,7 +144,6 @@ _SEQUENCES = """
 add_position_encoding(input, alpha, beta, name=None)
 lod_reset(x, y=None, target_lod=None)
 sequence_concat(input, name=None)
-sequence_enumerate(input, win_size, pad_value=0, name=None)
 sequence_expand(x, y, ref_level=-1, name=None)
 sequence_expand_as(x, y, name=None)
 sequence_first_step(input): sequence_pool pooltype="FIRST"

@@ -73,7 +73,8 @@ def auc(
     if topk != 1:
         arguments.refuse(f"topk is {topk}, expected 1")
     helper, bins = LayerHelper("auc"), num_thresholds + 1
-    areas, counters = [], []
+    areas: list[Variable] = []
+    counters: list[Variable] = []
     for steps in slide_steps, 0:
         shape = [(steps + 1) * bins + 1] if steps else [1, bins]
         hits, misses = (layers.create_global_var(shape, 0, "int64") for _ in range(2))
