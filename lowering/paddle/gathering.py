@@ -93,14 +93,14 @@ def gather_tree(ids: Index, parents: Index) -> Array:
     if ids.size == 0:
         return ids
 
-    def step_back(beams: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step_back(beams: Array, step: Array) -> tuple[Array, Array]:
         tokens, earlier = jnp.take_along_axis(step, beams[None], 2, mode="clip")
-        return earlier, (tokens, beams)
+        return earlier, jnp.stack([tokens, beams])
 
     last = jnp.broadcast_to(jnp.arange(ids.shape[2], dtype=ids.dtype), ids.shape[1:])
-    _, (tokens, visited) = lax.scan(step_back, last, jnp.stack([ids, parents], 1), reverse=True)
-    checked_indices(visited, ids.shape[2], "Parents")
-    return tokens
+    path: Array = lax.scan(step_back, last, jnp.stack([ids, parents], 1), reverse=True)[1]
+    checked_indices(path[:, 1], ids.shape[2], "Parents")
+    return path[:, 0]
 
 
 @register_op("masked_select", inputs=["X", "Mask"], outputs=["Y"])

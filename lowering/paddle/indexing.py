@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.checks import (
+    Size,
     at_least,
     checked_indices,
     from_front,
@@ -159,7 +160,8 @@ def index_put(
             return jnp.where(mask, x + fill if accumulate else fill, x)
         columns.extend(gathering.true_coordinates(index).T)
     require(len(columns) <= x.ndim, f"indices has {len(columns)} axes, for a rank of {x.ndim}")
-    places, shape = [], ()
+    places: list[Array] = []
+    shape: tuple[Size, ...] = ()
     for axis, (column, size) in enumerate(zip(columns, x.shape, strict=False)):
         require_broadcast(shape, column.shape)
         shape = jnp.broadcast_shapes(shape, column.shape)

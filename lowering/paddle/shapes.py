@@ -175,7 +175,7 @@ def diag_v2(x: Array, *, offset: int = 0, padding_value: float = 0.0) -> Array:
     """A diagonal of a matrix, or from a vector, the matrix that has it as a diagonal."""
     require(x.ndim <= 2, f"X has rank {x.ndim}, expected at most 2")
     if x.ndim == 2:
-        return jnp.diagonal(x, offset)
+        return jnp.diag(x, offset)
     on_diagonal = jnp.eye(x.size + abs(offset), k=offset, dtype=bool)
     return jnp.where(on_diagonal, jnp.diag(x.ravel(), offset), constant(padding_value, x.dtype))
 
