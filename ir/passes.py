@@ -1,4 +1,4 @@
-"""Passes over ops. Each is one loop: linear in the number of ops, with no recursion."""
+"""Passes over ops. Each is one loop: linear in the number of ops, recursing only into bodies."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -122,18 +122,28 @@ def strip(program: P, inputs: Collection[str], outputs: Collection[str]) -> P:
 def without_training(program: P) -> P:
     """A copy without the ops that only training needs, nor those that use their results."""
     block = program.global_block()
+    stored = {name for name, variable in block.vars.items() if variable.persistable}
+    ops, lost = _forward(block.ops, stored)
+    used = {name for op in ops for name in op.input_arg_names + op.output_arg_names}
+    return program.with_ops(ops, dropped=lost - used)
+
+
+def _forward(ops: Iterable[Operator], stored: Collection[str]) -> tuple[list[Operator], set[str]]:
+    """The ops that stay, and the variables that are left without a value."""
     lost: set[str] = set()
-    written: set[str] = set()
-    ops = []
-    for op in block.ops:
-        if op.training_only or not lost.isdisjoint(op.input_arg_names):
-            # State outlives the op that updated it, so its readers can stay.
-            lost.update(name for name in op.output_arg_names if not block.vars[name].persistable)
-        else:
+    kept = []
+    for op in ops:
+        bodies, stays = {}, not op.training_only and lost.isdisjoint(op.input_arg_names)
+        for name, body in op.bodies.items():
+            inner, missing = _forward(body.ops, [x for x in body.parameters if x in stored])
+            bodies[name] = dataclasses.replace(body, ops=tuple(inner))
+            stays &= missing.isdisjoint(body.results)
+        if stays:
             lost.difference_update(op.output_arg_names)
-            written.update(op.input_arg_names, op.output_arg_names)
-            ops.append(op)
-    return program.with_ops(ops, dropped=lost - written)
+            kept.append(dataclasses.replace(op, bodies=bodies) if bodies else op)
+        else:  # State outlives the op that updated it, so its readers can stay.
+            lost.update(name for name in op.output_arg_names if name not in stored)
+    return kept, lost
 
 
 class SingleAssignment(NamedTuple):

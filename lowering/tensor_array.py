@@ -100,7 +100,9 @@ class TensorArray:
             require(inside, f"the index is {index}, expected one in [0, {length})")
             items[index] = values[row]
         length = max(length, max(items, default=-1) + 1)
-        return type(self)(length, self.dtype, self.grows, None, tuple(map(items.get, range(length))))
+        return type(self)(
+            length, self.dtype, self.grows, None, tuple(map(items.get, range(length)))
+        )
 
     def packed(self) -> Self:
         """With its items stacked, if they are all there and have one shape."""
@@ -115,7 +117,7 @@ class TensorArray:
         if not self.grows or array.items:
             return self
         stacked = array.stacked
-        if stacked is not None:
+        if stacked is not None and room > self.room:
             stacked = jnp.concatenate([stacked, array._rows(room - self.room)])
         count = np.asarray(self.room, np.int32) if self.count is None else self.count
         return type(self)(room, self.dtype, True, stacked, (), count, watched)
@@ -151,6 +153,9 @@ class Unset(TensorArray):
 
     def __init__(self) -> None:
         super().__init__(0, np.dtype(bool))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise InvalidValueError("a variable has no value, as no branch or turn that ran wrote it")
 
 
 def zeros(types: Any) -> Any:

@@ -11,7 +11,9 @@ def derived(place: Operator, op_type: str, source: str | None, target: str) -> O
     """An op from X to Out, with the scope and the origin of `place`."""
     inputs = {} if source is None else {"X": (source,)}
     outputs = {"Out": (target,)}
-    return dataclasses.replace(place, type=op_type, inputs=inputs, outputs=outputs, attrs={}, bodies={})
+    return dataclasses.replace(
+        place, type=op_type, inputs=inputs, outputs=outputs, attrs={}, bodies={}
+    )
 
 
 def written(ops: Iterable[Operator]) -> list[str]:
@@ -50,7 +52,7 @@ def conditional(
 
 
 def loop(place: Operator, flag: str, ops: Sequence[Operator], outputs: Sequence[str]) -> Operator:
-    """Repeats ops while `flag` holds. `outputs` are what they write for later turns, or for good."""
+    """Repeats ops while `flag` holds. Later turns, and later ops, see `outputs`."""
     carried = tuple(dict.fromkeys([flag, *outputs]))
     ops = upstream(ops, carried)
     captured = tuple(name for name in sources(ops) if name not in carried)

@@ -33,7 +33,7 @@ from opcompiler.lowering.tensor_array import (
     same_types,
 )
 
-_MOST_UNROLLED = 64  # Turns that are written out when the host could take them.
+_MOST_UNROLLED = 256  # Turns that are written out when the host could take them.
 
 
 @register_op("oc.unset", outputs=["Out"])

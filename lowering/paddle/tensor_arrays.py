@@ -36,13 +36,14 @@ def write_to_array(x: Array, index: Index, array: TensorArray | None = None) -> 
 @register_op("read_from_array", inputs=["X", "I"], outputs=["Out"])
 def read_from_array(array: TensorArray, index: Index) -> Array:
     """The element at the position I."""
-    return _array(array).packed().read(_position(index))[0]
+    return _read(_array(array), _position(index))
 
 
 @register_op("lod_array_length", inputs=["X"], outputs=["Out"])
 def lod_array_length(array: TensorArray) -> Array:
     """The number of elements, as int64 of the shape [1]."""
-    return _size(_array(array))[None]
+    array = _array(array)
+    return jnp.full(1, array.room if array.count is None else array.count, jnp.int64)
 
 
 @register_op("tensor_array_to_tensor", inputs=["X"], outputs=["Out", "OutIndex"])
@@ -93,11 +94,9 @@ def slice_array(
     array = _array(array)
     if decrease_axis:
         given = [*starts_tensors] if starts_tensor is None else [starts_tensor]
-        start = _position(given[0]) if given else jnp.array(starts[:1])
-        if (array := array.packed()).stacked is None:
-            start = context.static_value(start) if given else starts[0]
-            return array.read(_wrapped(start, array.length))[0]
-        return array.read(jnp.where(start < 0, start + _size(array), start))[0]
+        position = _position(given[0]) if given else np.array(starts[:1])
+        size = array.room if array.count is None else array.count
+        return _read(array, position + size * (position < 0))
     start = integers(starts, starts_tensor, starts_tensors)[0]
     end = integers(ends, ends_tensor, ends_tensors)[0]
     items = tuple(array.elements()[start:end])
@@ -110,15 +109,11 @@ def _array(value: Any) -> TensorArray:
     return create_array() if isinstance(value, Unset) else value
 
 
-def _size(array: TensorArray) -> Array:
-    return jnp.asarray(array.room if array.count is None else array.count, jnp.int64)
+def _read(array: TensorArray, position: Any) -> Array:
+    return (array if isinstance(position, np.ndarray) else array.packed()).read(position)[0]
 
 
 def _position(index: Array) -> Any:
     """A vector of the one index, on the host if it follows from constants."""
     position, known = scalar(index, "the index")[None], context.current.get().fold(index)
     return position if known is None or known.dtype == object else known.reshape(1)
-
-
-def _wrapped(index: Any, length: int) -> Any:
-    return np.where(np.less(index, 0), np.add(index, length), index).reshape(1)

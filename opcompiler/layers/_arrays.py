@@ -52,7 +52,9 @@ def array_write(x: Variable, i: Variable | int, array: Variable | None = None) -
 
 def array_read(array: Variable, i: Variable | int) -> Variable:
     """The element at the position `i`."""
-    out = emit("read_from_array", {"X": _checked(array, "array_read"), "I": _index(i, "array_read")})
+    out = emit(
+        "read_from_array", {"X": _checked(array, "array_read"), "I": _index(i, "array_read")}
+    )
     return _shaped(out, _element_shape(array))
 
 
@@ -63,7 +65,10 @@ def array_length(array: Variable) -> Variable:
 
 
 def tensor_array_to_tensor(
-    input: Variable | list[Variable], axis: int = 1, name: str | None = None, use_stack: bool = False
+    input: Variable | list[Variable],
+    axis: int = 1,
+    name: str | None = None,
+    use_stack: bool = False,
 ) -> tuple[Variable, Variable]:
     """The elements joined along `axis`, or stacked along a new one, and the size of each there."""
     array = create_array("float32", input) if isinstance(input, list) else input

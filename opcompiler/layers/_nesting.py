@@ -7,8 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from opcompiler import structure
-from opcompiler.framework import Block, default_main_program, default_startup_program, new_operator
-from opcompiler.ir.dtypes import FREE, Shape
+from opcompiler.framework import (
+    Block,
+    Variable,
+    default_main_program,
+    default_startup_program,
+    new_operator,
+)
+from opcompiler.ir.dtypes import FREE, Shape, is_floating
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.passes import downstream, sources, upstream
 from opcompiler.ir.program import DEEPEST, Operator
@@ -62,7 +68,7 @@ def recording(*, repeats: bool = False) -> Iterator[Recording]:
     own.difference_update(structure.written(hoisted))
     body.ops = [_unset(op, name) for name, op in sources(ops).items() if name in own]
     for op in ops:
-        stopped = [x for x in op.output_arg_names if block.vars[x].stop_gradient]
+        stopped = [x for x in op.output_arg_names if _stops_gradients(block.vars[x])]
         body.ops += [op, *(structure.derived(op, "oc.stop_gradient", x, x) for x in stopped)]
     body.writes = {name: block._type(name) for name in structure.written(ops) if name not in own}
     _rewind(block, count, types, own)
@@ -108,6 +114,10 @@ def _append(op: Operator, ways: Sequence[Recording]) -> None:
             block._overwritten[name] = common
         else:
             variable.dtype, variable.shape = common
+
+
+def _stops_gradients(x: Variable) -> bool:
+    return x.stop_gradient and (x.dtype is None or is_floating(x.dtype))
 
 
 def _unset(place: Operator, name: str) -> Operator:

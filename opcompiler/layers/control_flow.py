@@ -89,7 +89,9 @@ def _joined(pair: Sequence[tuple[Any, Type]], bodies: Sequence[Recording], name:
     dtypes = {x.dtype for x in types} - {None}
     arrays = [isinstance(value, ArrayVariable) for value, _ in pair]
     if len(dtypes) > 1 or (any(arrays) and any(x.shape is not None for _, x in pair)):
-        a, b = ("an array" if y else format_type(*x) for (_, x), y in zip(pair, arrays, strict=True))
+        a, b = (
+            "an array" if y else format_type(*x) for (_, x), y in zip(pair, arrays, strict=True)
+        )
         _refuse(InvalidTypeError, f"cond: true_fn gives {a} where false_fn gives {b}")
     widest = max((x.dtype for _, x in pair), key=lambda x: "bif".find(getattr(x, "kind", "")))
     dtype, shape = next(iter(dtypes), widest), common_shape(x.shape for x in types or [pair[0][1]])

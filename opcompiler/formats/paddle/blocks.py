@@ -176,6 +176,7 @@ class _Structurer:
         pred, before = item.pred, []
         if item.place.type == "select_input":
             pred = f"{item.pred}@bool"
+            self._homes[pred] = path
             cast = derived(item.place, "cast", item.pred, pred)
             before = [dataclasses.replace(cast, attrs={"out_dtype": "bool"})]
         return [*before, conditional(item.place, pred, *sides, outputs)] if outputs else []
