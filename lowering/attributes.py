@@ -16,6 +16,7 @@ NO_EFFECT = frozenset(
     use_cudnn use_mkldnn use_onednn mkldnn_data_type use_quantizer force_fp32_output use_addto
     exhaustive_search workspace_size_MB with_quant_attr out_threshold
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y
+    @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@
     x_data_format y_data_format fuse_alpha fuse_beta fuse_brelu_threshold
     T U N TI Index SrcT Taxis Tblock_shape Tcrops Tdim Tidx Tindices Tlabels Tlen Tmultiples
     Tnumsegments Tpaddings Tparams Tperm Tsegmentids Tshape index_type use_cudnn_on_gpu

@@ -17,13 +17,15 @@ import numpy as np
 from opcompiler.ir.dtypes import DType, Shape, format_type
 from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.program import Operator
-from opcompiler.lowering import keys
+from opcompiler.lowering import disk, keys
 from opcompiler.lowering.call import call, explain
 from opcompiler.lowering.context import Context
 from opcompiler.lowering.interpreter import Check, Interpreter, Pause, Question
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import has_higher_order, operators
+from opcompiler.lowering.spread import Spread, put
+from opcompiler.lowering.stages import Report, Stages
 from opcompiler.lowering.triton.choosing import Chooser
 
 
@@ -111,8 +113,8 @@ Arguments: TypeAlias = tuple[Position, Values, Values]
 class Executable:
     """Runs a plan. Call it with 64-bit types enabled.
 
-    With a `device`, it runs there and updates the state in place. Without one it is a pure
-    function, which follows its arguments and can be transformed.
+    With a `device` or a Spread, it runs there and updates the state in place. Without one it is a
+    pure function, which follows its arguments and can be transformed.
     """
 
     def __init__(
@@ -122,28 +124,49 @@ class Executable:
         self.carried = [name for name in plan.state if name in plan.updates]
         self.carried += [RANDOM_STATE] * plan.is_random
         self.constant = [name for name in plan.state if name not in plan.updates]
-        placement: dict[str, Any] = {}
-        if device is not None:
-            sharding = jax.sharding.make_single_device_sharding(device)
-            placement = {"donate_argnums": 2, "out_shardings": sharding}
+        self._device, self._chooser = device, chooser
+        self.stage = self._jitted()
+        store = None
+        if isinstance(device, jax.Device) and (chooser is None or chooser.mode != "triton"):
+            store = disk.Store(plan, device, (tuned_for, chooser and chooser.mode))
+        self.stages = Stages(self._jitted, store)
 
+    def _jitted(self) -> Any:
         def program(position: Position, values: Values, carried: Values) -> Result:
             def stage(values: Values, carried: Values) -> Result:
                 with _full_precision():
-                    return self._trace(position, values, carried)
+                    result = self._trace(position, values, carried)
+                return _spread(result, device) if isinstance(device, Spread) else result
 
-            if chooser is None:
+            if self._chooser is None:
                 return stage(values, carried)
-            options = {"higher_order": has_higher_order(plan.steps), "transformable": not placement}
-            return chooser.run(stage, (values, carried), **options)
+            nested = has_higher_order(self.plan.steps)
+            options = {"higher_order": nested, "transformable": device is None}
+            return self._chooser.run(stage, (values, carried), **options)
 
-        self.stage = jax.jit(program, static_argnums=0, **placement)
+        device = self._device
+        placement: dict[str, Any] = {} if device is None else {"donate_argnums": 2}
+        if isinstance(device, jax.Device):
+            placement["out_shardings"] = jax.sharding.make_single_device_sharding(device)
+        return jax.jit(program, static_argnums=0, **placement)
 
-    def run(self, values: Values, carried: Values, keep: Callable[[Values], None]) -> Result:
-        """Runs every stage. `keep` is handed the carried state after each, as the old is gone."""
+    def run(
+        self,
+        values: Values,
+        carried: Values,
+        keep: Callable[[Values], None],
+        report: Report | None = None,
+    ) -> Result:
+        """Runs every stage. `keep` is handed the carried state after each, as the old is gone.
+
+        With a `report`, compiled stages are kept in `stages`, and otherwise JAX keeps them.
+        """
         arguments: Arguments | None = START, values, carried
         while arguments:
-            fetches, effects = self.stage(*arguments)
+            if report:
+                fetches, effects = self.stages.get(*arguments, report=report)(*arguments[1:])
+            else:
+                fetches, effects = self.stage(*arguments)
             if effects is None:
                 break
             keep(effects.carried)
@@ -177,6 +200,9 @@ class Executable:
                 values[answer.name] = function(*effects.asked)
             except Exception as error:
                 raise explain(error, question.op, {}) from error
+            if isinstance(self._device, Spread):
+                whole = self._device.whole
+                values[answer.name] = jax.tree.map(lambda x: put(x, whole), values[answer.name])
         return Position(effects.stopped_at, (*earlier, answer)), values, effects.carried
 
     def _trace(self, position: Position, values: Values, carried: Values) -> Result:
@@ -222,6 +248,17 @@ class Executable:
                     f"the stored value of {name} is {format_type(value.dtype, value.shape)}, "
                     f"expected {source.expected()}{source.describe()}"
                 )
+
+
+def _spread(result: Result, spread: Spread) -> Result:
+    """State goes where it is kept, and all else to every device."""
+    placed: Result = jax.lax.with_sharding_constraint(result, spread.whole)
+    if result[1] and placed[1]:
+        placed[1].carried, placed[1].written = (
+            {k: jax.lax.with_sharding_constraint(x, spread.of_state(k, x.shape)) for k, x in state}
+            for state in (result[1].carried.items(), result[1].written.items())
+        )
+    return placed
 
 
 def _in_place(old: Values, new: Values, outcomes: jax.Array | None) -> tuple[Values, Values]:

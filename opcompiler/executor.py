@@ -1,14 +1,17 @@
 """Runs programs on a device."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from opcompiler import feeds
+from opcompiler.buckets import Buckets, checked, padded
+from opcompiler.compilations import Log
 from opcompiler.compiler import Compiled
 from opcompiler.debug.watcher import Watcher
 from opcompiler.framework import Names, Program, default_main_program, names_of
@@ -18,6 +21,9 @@ from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import START, Executable, Result
 from opcompiler.lowering.plan import Plan, make_plan
 from opcompiler.lowering.ragged import Ragged
+from opcompiler.lowering.registry import Values
+from opcompiler.lowering.spread import Spread, put
+from opcompiler.lowering.stages import MOST_KEPT, Compilation, signature_of
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
 from opcompiler.validation import check_type
@@ -56,16 +62,48 @@ class Executor:
 
     With `tuned=False`, every op takes its plain lowering. `kernels` is "triton" to use every Triton
     kernel that can be built, "xla" to use none, or "auto" to use those that are known to win.
+
+    `buckets` has sizes to pad inputs' axes to, as in `{"x": {0: [8, 32]}}`. With a JAX `mesh` in
+    place of a device, each batch is split along the mesh's first axis, and `shardings` maps
+    parameters' names to `jax.P(...)`. One Executor may serve several threads.
     """
 
-    def __init__(self, place: Any = None, *, tuned: bool = True, kernels: Mode = "auto") -> None:
-        if place is None:
-            place = jax.local_devices()[0]
-        self._device = place.device() if isinstance(place, Place) else place
-        if not isinstance(self._device, jax.Device):
-            raise InvalidTypeError(f"an Executor takes a place or a JAX device, got {place!r}")
-        self._tuned_for: str | None = self._device.platform if tuned else None
-        self._chooser = Chooser(kernels, self._device, tuned=tuned)
+    def __init__(
+        self,
+        place: Any = None,
+        *,
+        tuned: bool = True,
+        kernels: Mode = "auto",
+        buckets: Buckets | None = None,
+        mesh: jax.sharding.Mesh | None = None,
+        shardings: Mapping[str, jax.sharding.PartitionSpec] | None = None,
+    ) -> None:
+        if mesh is None:
+            if shardings:
+                raise InvalidValueError("shardings need a mesh")
+            place = jax.local_devices()[0] if place is None else place
+            self._device = device = place.device() if isinstance(place, Place) else place
+            if not isinstance(device, jax.Device):
+                raise InvalidTypeError(f"an Executor takes a place or a JAX device, got {place!r}")
+        else:
+            if place is not None or kernels == "triton":
+                raise InvalidValueError("a mesh goes with neither a place nor Triton kernels")
+            self._device, device = Spread.over(mesh, shardings or {}), mesh.devices.flat[0]
+            kernels = "xla" if kernels == "auto" else kernels
+        self._tuned_for: str | None = device.platform if tuned else None
+        self._chooser = Chooser(kernels, device, tuned=tuned)
+        self._options = self._device, self._tuned_for, self._chooser.mode, bool(buckets)
+        self._buckets, self._log = checked(buckets or {}), Log()
+
+    @property
+    def compile_count(self) -> int:
+        """How often this Executor has had to compile."""
+        return self._log.count
+
+    @property
+    def compilations(self) -> list[Compilation]:
+        """The `cause` and `seconds` of the last thousand compiles, and of loads `from_disk`."""
+        return list(self._log.recent)
 
     def run(
         self,
@@ -123,25 +161,36 @@ class Executor:
 
     def _fetch(
         self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
-    ) -> list[jax.Array]:
-        cache, request = program._cache(), self._request(names)
-        signature = request, jax.default_matmul_precision.value, feeds.signature(feed)
-        if compiled := cache.get(signature):
-            fetches: list[jax.Array] = compiled(feed, {})[0]
+    ) -> list[Any]:
+        cache, request = program._cache(), (names, self._options)
+        signature = jax.default_matmul_precision.value, feeds.signature(feed)
+        shortcuts = cache.get(request) or cache.setdefault(request, {})
+        if (shortcut := shortcuts.get(signature)) and (compiled := shortcut()):
+            fetches: list[Any] = compiled(feed, {})[0]
             return fetches
         key = request, feeds.fed_names(feed)
-        if key not in cache:
-            plan = make_plan(program.global_block(), feed, names)
-            cache[key] = Executable(plan, self._tuned_for, self._device, self._chooser)
+        executable = cache.get(key) or cache.setdefault(
+            key, self._executable(make_plan(program.global_block(), feed, names))
+        )
         with jax.enable_x64(True):
-            fetches, effects = self._run(cache[key], program, feed, program._scope(scope))
-            if effects is None and signature[-1] and _takes_feed_as_it_is(cache[key].plan, feed):
-                # On a small program, checking the feed and entering 64-bit mode take a fifth of
-                # the time. This feed passed, so one like it can go straight to the same code.
-                first = cache[key].stage.trace(START, feed, {})
-                if first.out_info[1] is None:  # It is the only stage.
-                    cache[signature] = first.lower().compile()
+            fetches, effects = self._run(executable, program, feed, program._scope(scope))
+        if effects is None and signature[1] and self._takes_as_it_is(executable.plan, feed):
+            # On a small program, checking the feed and entering 64-bit mode take a fifth of
+            # the time. This feed passed, so one like it can go straight to the same code.
+            first = signature_of(START, feed, {})
+            if (compiled := executable.stages.recall(first)) and compiled.out_info[1] is None:
+                if len(shortcuts) >= MOST_KEPT:
+                    shortcuts.clear()
+                shortcuts[signature] = functools.partial(executable.stages.recall, first)
         return fetches
+
+    def _takes_as_it_is(self, plan: Plan, feed: feeds.Feed) -> bool:
+        is_plain = not (plan.state or self._buckets or isinstance(self._device, Spread))
+        return (
+            is_plain
+            and feed.keys() == plan.feeds.keys()
+            and all(x.dtype.isnative and x.dtype.itemsize < 8 for x in feed.values())
+        )
 
     def _watch(
         self,
@@ -150,20 +199,19 @@ class Executor:
         names: tuple[str, ...],
         scope: Scope | None,
         watcher: Watcher,
-    ) -> list[jax.Array]:
-        cache = program._cache()
-        key = self._request(names), feeds.fed_names(feed), watcher.key
+    ) -> list[Any]:
+        cache, key = program._cache(), (names, self._options, feeds.fed_names(feed), watcher.key)
         if key not in cache:
             plan, watched = watcher.extend(make_plan(program.global_block(), feed, names))
-            cache[key] = Executable(plan, self._tuned_for, self._device, self._chooser), watched
+            cache[key] = self._executable(plan), watched
         executable, watched = cache[key]
         write = watcher.writer(watched)
         with jax.enable_x64(True):
             fetches, _ = self._run(executable, program, feed, program._scope(scope), write)
         return fetches[: len(names)]
 
-    def _request(self, names: tuple[str, ...]) -> tuple[Any, ...]:
-        return names, self._device, self._tuned_for, self._chooser.mode
+    def _executable(self, plan: Plan) -> Executable:
+        return Executable(plan, self._tuned_for, self._device, self._chooser)
 
     def _run(
         self,
@@ -171,22 +219,44 @@ class Executor:
         program: Program,
         feed: feeds.Feed,
         scope: Scope,
-        before_checks: Callable[[list[jax.Array]], None] | None = None,
+        before_checks: Callable[[list[Any]], None] | None = None,
     ) -> Result:
-        values = feeds.gather(executable.plan, feed, self._device, padded=bool(self._tuned_for))
-        scope._prepare(executable.plan, program.random_seed, program._lineage)
-        values |= scope._read(executable.constant, self._device)
-        carried = scope._surrender(executable.carried, self._device)
-        fetches, effects = executable.run(values, carried, scope._store)
-        if before_checks:
-            before_checks(fetches)
-        if effects is not None:
-            if error := effects.failure():
-                raise error
-            scope._store(effects.written)
-        return fetches, effects
+        """Runs that change a scope take turns. Others go side by side, on the state they found."""
+        plan, values = executable.plan, self._gather(executable.plan, program, feed, scope)
+        report = functools.partial(self._log.add, program)
 
+        def run(carried: Values) -> Result:
+            fetches, effects = executable.run(values, carried, scope._store, report)
+            if before_checks:
+                before_checks(fetches)
+            if effects is not None:
+                if error := effects.failure():
+                    raise error
+                scope._store(effects.written)
+            return fetches, effects
 
-def _takes_feed_as_it_is(plan: Plan, feed: feeds.Feed) -> bool:
-    narrow = all(x.dtype.isnative and x.dtype.itemsize < 8 for x in feed.values())
-    return narrow and not plan.state and feed.keys() == plan.feeds.keys()
+        with scope._lock:
+            scope._move(self._device)
+            scope._prepare(plan, program.random_seed, program._lineage)
+            values |= scope._read(executable.constant)
+            if plan.updates or plan.is_random:
+                return run(scope._surrender(executable.carried))
+            scope._readers += 1
+        try:
+            return run({})
+        finally:
+            with scope._lock:
+                scope._readers -= 1
+
+    def _gather(self, plan: Plan, program: Program, feed: feeds.Feed, scope: Scope) -> Values:
+        spread = self._device if isinstance(self._device, Spread) else None
+        device = None if spread else self._device
+        values = feeds.gather(plan, feed, device, padded=bool(self._tuned_for))
+        if self._buckets:
+            values = padded(values, plan, self._buckets)
+        if spread:
+            for name, _ in spread.specs:
+                if (plan.state or plan.updates) and name not in scope:
+                    program.global_block().var(name)  # Refuses a misspelt name.
+            values = jax.tree.map(lambda x: put(x, spread.of_feed(x.shape)), values)
+        return values

@@ -126,14 +126,15 @@ def to_ragged(tensor: LoDTensor, rows: Any, name: str, *, padded: bool) -> Any:
         return Ragged(rows, tuple(lod)) if lod else rows  # type: ignore[arg-type]
     counts = [*(len(offsets) - 1 for offsets in lod), len(rows)]
     parts: Any = (
-        _extended(rows, capacity(len(rows))),
-        tuple(_extended(x, capacity(len(x) - 1, _FEWEST_SEQUENCES) + 1) for x in lod),
+        extended(rows, capacity(len(rows))),
+        tuple(extended(x, capacity(len(x) - 1, _FEWEST_SEQUENCES) + 1) for x in lod),
         np.array(counts, np.int32),
     )
     return Ragged(*parts)
 
 
-def _extended(rows: NDArray[Any], size: int) -> NDArray[Any]:
+def extended(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    """`size` rows, of which the extra ones repeat the last."""
     result = np.empty((size, *rows.shape[1:]), rows.dtype)
     result[: len(rows)], result[len(rows) :] = rows, rows[-1] if len(rows) else 0
     return result

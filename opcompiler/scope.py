@@ -3,16 +3,19 @@
 import contextlib
 import contextvars
 import secrets
+import threading
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from numpy.typing import ArrayLike, NDArray
 
 from opcompiler.ir.dtypes import as_dtype
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
+from opcompiler.lowering.spread import Spread, gathered, put
 
 _EVERY_PROGRAM = object()
 
@@ -23,23 +26,27 @@ class Scope(MutableMapping[str, jax.Array]):
     def __init__(self) -> None:
         self._arrays: dict[str, jax.Array] = {}
         self._lent: set[str] = set()  # Held outside too, so a run must not update them in place.
-        self._device: Any = None
+        self._device: Any = None  # Or a Spread.
+        self._lock = threading.RLock()  # Held all through a run that changes the scope.
+        self._readers = 0  # How many other runs are under way.
         # The seeds that have started the random state, each with the programs that it did so for.
         # None if the state was set outright, which outranks a program's seed.
         self._seeded: set[tuple[int, object]] | None = set()
 
     def __getitem__(self, name: str) -> jax.Array:
-        array = self._arrays[name]
-        self._lent.add(name)
+        with self._lock:
+            array: jax.Array = gathered(self._arrays[name])
+            self._lent.add(name)
         return array
 
     def __setitem__(self, name: str, value: ArrayLike) -> None:
         array = np.array(value)  # A copy, as the CPU back end may go on using its memory.
         dtype = np.uint32 if name == RANDOM_STATE else as_dtype(array.dtype)
-        self._arrays[name] = self._placed(array.astype(dtype, copy=False))
-        self._lent.add(name)
-        if name == RANDOM_STATE:
-            self._seeded = None
+        with self._lock:
+            self._arrays[name] = _placed(name, array.astype(dtype, copy=False), self._home())
+            self._lent.add(name)
+            if name == RANDOM_STATE:
+                self._seeded = None
 
     def __delitem__(self, name: str) -> None:
         del self._arrays[name]
@@ -57,12 +64,16 @@ class Scope(MutableMapping[str, jax.Array]):
         """Paddle's way to a value: `scope.find_var(name).get_tensor()`."""
         return StoredTensor(self, name) if name in self else None
 
-    def _placed(self, array: Any) -> jax.Array:
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_lock", "_readers")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock(), _readers=0)
+
+    def _home(self) -> Any:
         if self._device is None:
             self._device = jax.local_devices()[0]
-        with jax.enable_x64(True):
-            placed: jax.Array = jax.device_put(array, self._device)
-        return placed
+        return self._device
 
     def _require(self, plan: Plan) -> None:
         """Raises unless all the variables that a plan reads are here."""
@@ -88,23 +99,35 @@ class Scope(MutableMapping[str, jax.Array]):
             seeded.add((seed, lineage))
         elif RANDOM_STATE in self:
             return
-        self[RANDOM_STATE], self._seeded = _random_state(seed or _seed), seeded
+        state = _random_state(seed or _seed)
+        if isinstance(self._device, Spread) and self._device.mesh.is_multi_process:
+            state = multihost_utils.broadcast_one_to_all(state)
+        self[RANDOM_STATE], self._seeded = state, seeded
 
-    def _read(self, names: Iterable[str], device: Any) -> dict[str, jax.Array]:
-        """Values for a run on `device`. The whole scope moves there if it was elsewhere."""
-        if device is not self._device:
+    def _move(self, device: Any) -> None:
+        if device is not self._device and device != self._device:
+            arrays = {name: _placed(name, x, device) for name, x in sorted(self._arrays.items())}
+            self._arrays.update(arrays)
             self._device = device
-            self._arrays = {name: self._placed(x) for name, x in self._arrays.items()}
+
+    def _read(self, names: Iterable[str]) -> dict[str, jax.Array]:
         return {name: self._arrays[name] for name in names}
 
-    def _surrender(self, names: Iterable[str], device: Any) -> dict[str, jax.Array]:
+    def _surrender(self, names: Iterable[str]) -> dict[str, jax.Array]:
         """Values whose memory a run may reuse."""
-        arrays = self._read(names, device)
-        return {name: x.copy() if name in self._lent else x for name, x in arrays.items()}
+        arrays = self._read(names)
+        return {k: x.copy() if self._readers or k in self._lent else x for k, x in arrays.items()}
 
     def _store(self, arrays: Mapping[str, jax.Array]) -> None:
         self._arrays.update(arrays)
         self._lent.difference_update(arrays)
+
+
+def _placed(name: str, array: Any, device: Any) -> jax.Array:
+    with jax.enable_x64(True):
+        if isinstance(device, Spread):
+            return put(array, device.of_state(name, array.shape))
+        return put(array, jax.sharding.make_single_device_sharding(device))
 
 
 class StoredTensor:

@@ -12,7 +12,8 @@ from opcompiler.lowering.triton import runtime
 
 # Most of the suite's time is LLVM's. This skips its optimisations, and none of XLA's own.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-jax.config.update("jax_num_cpu_devices", 2)  # So that placement can be tested without a GPU.
+os.environ["OPCOMPILER_CACHE"] = "off"
+jax.config.update("jax_num_cpu_devices", 4)  # So that placement can be tested without a GPU.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30
 )

@@ -115,7 +115,7 @@ def test_under_a_callers_jit_and_in_export(case, tmp_path):
     feed, expected = build(case)
     compiled = oc.compile(oc.default_main_program(), list(expected))
     if all(x.dtype.itemsize <= 4 or abs(x).max() < 2**31 * (x.dtype == int) for x in feed.values()):
-        assert_matches(jax.jit(compiled.fn)({}, feed)[0], expected, case)
+        assert_matches(jax.jit(compiled.fn)(compiled.state, feed)[0], expected, case)
     if case in RAGGED:  # An exported function takes plain arrays.
         return
     compiled.export(tmp_path / "f")

@@ -1,0 +1,99 @@
+"""The compiled forms of a plan's stages: the most recent ones in memory, and others on disk."""
+
+import collections
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+
+from opcompiler.ir.dtypes import format_type
+from opcompiler.lowering import disk
+
+MOST_KEPT = 128
+"""How many compiled stages of one plan stay in memory."""
+
+
+class Compilation(NamedTuple):
+    """Why some code had to be made ready, and how long that took."""
+
+    cause: str
+    seconds: float
+    from_disk: bool
+
+
+Report: TypeAlias = Callable[[int, Compilation], None]
+"""Is told of each compilation, and of the step at which its stage starts."""
+
+FIRST_RUN = "the first run"
+
+
+class Signature(NamedTuple):
+    """All that differs between the compiled forms of a plan."""
+
+    position: Any
+    precision: Hashable
+    structure: Any
+    types: tuple[Any, ...]
+
+
+class Stages:
+    """`jitted` makes a new `jax.jit` function each time, so that JAX's caches let go with ours."""
+
+    def __init__(self, jitted: Callable[[], Any], store: disk.Store | None) -> None:
+        self._jitted, self._store = jitted, store
+        self._kept: collections.OrderedDict[Signature, Any] = collections.OrderedDict()
+        self._latest: dict[int, tuple[Signature, dict[str, str]]] = {}  # For each step.
+        self._lock = threading.Lock()
+
+    def recall(self, signature: Signature) -> Any:
+        """The compiled stage, if it is in memory."""
+        try:
+            self._kept.move_to_end(signature)
+            return self._kept[signature]
+        except KeyError:
+            return None
+
+    def get(self, position: Any, *arguments: Any, report: Report) -> Any:
+        """The compiled stage for these arguments."""
+        signature = signature_of(position, *arguments)
+        if compiled := self.recall(signature):
+            return compiled
+        with self._lock:  # Threads that want one stage compile it once.
+            if compiled := self.recall(signature):
+                return compiled
+            start = time.perf_counter()
+            stored = compiled = self._store and self._store.read(signature)
+            if not stored:
+                compiled = self._jitted().trace(position, *arguments).lower().compile()
+            seconds = time.perf_counter() - start
+            if self._store and not stored and seconds >= disk.WORTH_KEEPING:
+                self._store.write(signature, compiled)
+            self._kept[signature] = compiled
+            if len(self._kept) > MOST_KEPT:
+                self._kept.popitem(last=False)
+            cause = self._cause(signature, arguments)
+        report(position.step, Compilation(cause, seconds, bool(stored)))
+        return compiled
+
+    def _cause(self, signature: Signature, arguments: Any) -> str:
+        types = {name: _type(x) for values in arguments for name, x in values.items()}
+        earlier = self._latest.get(signature.position.step)
+        self._latest[signature.position.step] = signature, types
+        if earlier and (changed := [k for k, x in types.items() if earlier[1].get(k, x) != x]):
+            return "; ".join(f"{k} went from {earlier[1][k]} to {types[k]}" for k in changed[:3])
+        if answers := signature.position.answers:
+            op = answers[-1].question.op
+            return f"the program is cut at {op.type}" + f", built at {op.origin}" * bool(op.origin)
+        return "the precision of products changed" if earlier else FIRST_RUN
+
+
+def signature_of(position: Any, *arguments: Any) -> Signature:
+    leaves, structure = jax.tree.flatten(arguments)
+    types = tuple([(x.shape, x.dtype) for x in leaves])
+    return Signature(position, jax.default_matmul_precision.value, structure, types)
+
+
+def _type(value: Any) -> str:
+    return " with ".join(format_type(x.dtype, x.shape) for x in jax.tree.leaves(value)[:2])
