@@ -208,6 +208,10 @@ def test_search_keys_folding_sorting_and_theme(show, training):
     assert "tanh#2" not in texts(tab, "#graph .node")
     tab.click("#graph .scope")
     assert "tanh#2" in texts(tab, "#graph .node")
+    tab.click("#graph button:text-is('Fold')")
+    assert "tanh#2" not in texts(tab, "#graph .node")
+    tab.click("#graph button:text-is('Unfold')")
+    assert "tanh#2" in texts(tab, "#graph .node")
 
     for order in (max, min):
         tab.click("#costs .head button:text-is('FLOPs')")

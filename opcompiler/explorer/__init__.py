@@ -8,7 +8,7 @@ from opcompiler.explorer.page import Page
 from opcompiler.feeds import Feed
 from opcompiler.framework import Names, Program
 from opcompiler.ir import files
-from opcompiler.ir.errors import Error
+from opcompiler.ir.errors import Error, InvalidTypeError
 from opcompiler.ir.passes import single_assignment, sinks
 from opcompiler.lowering.plan import make_plan
 from opcompiler.lowering.triton.choosing import Mode
@@ -35,6 +35,8 @@ def explore(
 
     With `profile`, it has measured times too. The scope is left as it was.
     """
+    if not isinstance(path, str | os.PathLike | None):
+        raise InvalidTypeError(f"path is a file's name, got {type(path).__name__}")
     subject = Subject(program, feed, fetch_list, scope, tuned, kernels)
     page = page_of(subject, "Program", Sources(), profile)
     if path is not None:

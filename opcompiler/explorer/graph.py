@@ -80,7 +80,8 @@ def describe(
 
 def engines(plan: Plan) -> dict[int, int]:
     """The number of each op's engine, from 1, in the order of `Compiled.engines`. The host is 0."""
-    numbers, found = itertools.count(1), {}
+    numbers = itertools.count(1)
+    found: dict[int, int] = {}
     for on_host, ops in itertools.groupby(dict.fromkeys(operators(plan.steps)), runs_on_host):
         found |= dict.fromkeys((op.idx for op in ops), 0 if on_host else next(numbers))
     return found

@@ -28,7 +28,7 @@ def describe(subject: Subject, sources: Sources, repeats: int) -> Facts:
         "device": subject.device.device_kind,
     }
     facts |= {"stablehlo": [], "optimized": [], "fusions": [], "memory": []}
-    run = []
+    run: list[Stage] = []
     for stage in stages(subject, repeats):
         _add_stage(facts, ops, subject, stage, len(run))
         run.append(stage)

@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 _PLACE = re.compile(r"(.+):(\d{1,9})")
@@ -29,10 +30,10 @@ class Sources:
     is meant. If that does not settle it, there is no text rather than the wrong one.
     """
 
-    def __init__(self, files: Iterable[str | os.PathLike[str]] | None = None) -> None:
+    def __init__(self, files: Iterable[Path] | None = None) -> None:
         self._paths: dict[str, set[str]] = {}
         self._lines: dict[str, list[str]] = {}
-        for path in map(os.fspath, _loaded() if files is None else files):
+        for path in _loaded() if files is None else map(str, files):
             self._paths.setdefault(os.path.basename(path), set()).add(path)
 
     def lines(self, file: str) -> list[str]:

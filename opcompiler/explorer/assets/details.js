@@ -16,7 +16,11 @@ class Details {
   constructor(section) {
     this.body = html("div", { class: "scroller", "aria-live": "polite" });
     const key = (kind, text) => span(`key ${kind}`, text);
-    const keys = [key("forward", "forward"), key("backward", "backward"), key("fused", "fused with")];
+    const keys = [
+      key("forward", "forward"),
+      key("backward", "backward"),
+      key("fused", "fused with"),
+    ];
     pane(section, [span("count"), facts.fusions && keys], this.body);
   }
 
@@ -30,11 +34,14 @@ class Details {
     }
     const rows = chosen.length > 1 ? [["Ops", links([...selection.ops])]] : this.about(chosen[0]);
     const total = (key, pass) => sum(chosen.map((op) => op[key]?.[pass] ?? 0));
-    const cost = (pass) => [
-      total("bytes", pass) && `${format.count(total("flops", pass))} FLOPs`,
-      total("bytes", pass) && format.bytes(total("bytes", pass)),
-      total("seconds", pass) && format.seconds(total("seconds", pass)),
-    ].filter(Boolean).join(", ");
+    const cost = (pass) =>
+      [
+        total("bytes", pass) && `${format.count(total("flops", pass))} FLOPs`,
+        total("bytes", pass) && format.bytes(total("bytes", pass)),
+        total("seconds", pass) && format.seconds(total("seconds", pass)),
+      ]
+        .filter(Boolean)
+        .join(", ");
     rows.splice(2, 0, ["Fused with", links([...selection.partners])]);
     rows.push(["Forward", [cost(0)]], ["Backward", [cost(1)]]);
     const entries = rows
@@ -46,7 +53,12 @@ class Details {
   about(op) {
     const value = (x) => {
       const name = x.from === null || x.from === undefined ? x.name : link(x.from, x.name);
-      return span("", x.slot !== "_" && span("faint", `${x.slot}=`), name, span("type", ` ${x.type}`));
+      return span(
+        "",
+        x.slot !== "_" && span("faint", `${x.slot}=`),
+        name,
+        span("type", ` ${x.type}`),
+      );
     };
     const readers = facts.ops.filter((x) => x.inputs.some((input) => input.from === op.id));
     const notes = [op.engine !== null && engineName(op.engine), op.triton && "runs in Triton"];

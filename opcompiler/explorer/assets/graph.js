@@ -6,7 +6,12 @@ const LARGEST_SCOPE = 400; // More members than this are split into parts, to ke
 /** The scopes as a tree. Each has `members`, which are scopes and ops, and the `ids` of its ops. */
 function scopeTree() {
   let count = 0;
-  const newScope = (name, members = []) => ({ key: `s${count++}`, name, members, named: new Map() });
+  const newScope = (name, members = []) => ({
+    key: `s${count++}`,
+    name,
+    members,
+    named: new Map(),
+  });
   const root = newScope("");
   for (const op of facts.ops) {
     let scope = root;
@@ -60,17 +65,25 @@ class Graph {
       span("count"),
       this.scopes.length > 1 && [
         button("Fold", "Fold every scope", () => this.layOut(new Set([this.root]))),
-        button("Unfold", "Unfold every scope", () => this.layOut(new Set(this.scopes))),
+        button("Unfold", "Unfold one more level", () => this.unfoldLevel()),
       ],
       button("−", "Zoom out (-)", () => this.scale(this.zoom / 1.25)),
       button("+", "Zoom in (+)", () => this.scale(this.zoom * 1.25)),
       button("Fit", "Fit to the pane (0)", () => this.fit()),
     ];
     pane(section, controls, this.scroller, this.legend());
+    let dragged = 0; // Pixels. The end of a drag is not a click.
+    this.scroller.onpointerdown = () => (dragged = 0);
     this.scroller.onpointermove = (event) => {
-      const isDrag = event.buttons === 1 && event.pointerType === "mouse";
-      if (isDrag) this.scroller.scrollBy(-event.movementX, -event.movementY);
+      if (event.buttons !== 1 || event.pointerType !== "mouse") return;
+      dragged += Math.hypot(event.movementX, event.movementY);
+      this.scroller.scrollBy(-event.movementX, -event.movementY);
     };
+    this.scroller.addEventListener(
+      "click",
+      (event) => dragged > 4 && event.stopPropagation(),
+      true,
+    );
     this.scroller.onwheel = (event) => {
       if (!event.ctrlKey) return;
       event.preventDefault();
@@ -121,7 +134,8 @@ class Graph {
         const from = isFed ? feeds.get(input.name).key : nodeOf.get(input.from);
         // A gradient names every value that it is taken for, which would bury the picture.
         const isClutter = input.slot === "Inputs" && op.name.startsWith("gradients#");
-        if (from && from !== nodeOf.get(op.id) && !isClutter) graph.setEdge(from, nodeOf.get(op.id), {});
+        if (from && from !== nodeOf.get(op.id) && !isClutter)
+          graph.setEdge(from, nodeOf.get(op.id), {});
       }
     }
     return graph;
@@ -151,9 +165,21 @@ class Graph {
     this.picture.setAttribute("viewBox", `0 0 ${this.size.width} ${this.size.height}`);
     this.picture.replaceChildren(
       svg("marker", { ...tip, ...size }, svg("path", { d: "M0,0L6,3L0,6z" })),
-      svg("g", {}, boxes.map((box) => this.drawBox(box))),
-      svg("g", {}, this.edges.map((edge) => edge.element)),
-      svg("g", {}, this.nodes.map((node) => this.drawNode(node))),
+      svg(
+        "g",
+        {},
+        boxes.map((box) => this.drawBox(box)),
+      ),
+      svg(
+        "g",
+        {},
+        this.edges.map((edge) => edge.element),
+      ),
+      svg(
+        "g",
+        {},
+        this.nodes.map((node) => this.drawNode(node)),
+      ),
     );
     if (this.zoom === null) {
       this.scale(Math.max(0.85, Math.min(1, (this.scroller.clientWidth - 16) / this.size.width)));
@@ -166,6 +192,11 @@ class Graph {
     toggled?.element.focus({ preventScroll: true });
     this.reveal(toggled);
     this.update(!focus);
+  }
+
+  unfoldLevel() {
+    const folded = this.nodes.map((node) => node.item).filter((item) => item.members);
+    this.layOut(new Set([...this.open, ...folded]));
   }
 
   toggle(scope) {
@@ -204,7 +235,13 @@ class Graph {
     const engines = item.isFeed ? [] : [...new Set(item.ids.map((id) => ops.get(id).engine))];
     const part = (height - 12) / engines.length;
     const stripe = (engine, index) =>
-      svg("rect", { class: `stripe ${engineClass(engine)}`, x: 5, y: 6 + index * part, width: 3, height: part });
+      svg("rect", {
+        class: `stripe ${engineClass(engine)}`,
+        x: 5,
+        y: 6 + index * part,
+        width: 3,
+        height: part,
+      });
     return (node.element = svg(
       "g",
       this.placed(node, `node ${item.op ? "op" : item.isFeed ? "feed" : "scope"}`),
@@ -222,10 +259,16 @@ class Graph {
       node.light = selection.light({ forward: ids, isOp: true });
       node.element.classList.toggle("forward", node.light === "forward");
       node.element.classList.toggle("fused", node.light === "fused");
-      node.element.classList.toggle("found", ids.some((id) => selection.matches.has(id)));
+      node.element.classList.toggle(
+        "found",
+        ids.some((id) => selection.matches.has(id)),
+      );
     }
     for (const { ends, element } of this.edges) {
-      element.classList.toggle("lit", ends.some((node) => node.light === "forward"));
+      element.classList.toggle(
+        "lit",
+        ends.some((node) => node.light === "forward"),
+      );
     }
     if (reveal) this.reveal(this.nodes.find((node) => node.light === "forward"));
   }

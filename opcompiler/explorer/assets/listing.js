@@ -131,7 +131,9 @@ const HLO_TOKENS = new RegExp(
     /(?<faint>,? (?:metadata=\{|loc\(.*\)$).*)/,
     /(?<type>tensor<[^>]*>|\b(?:pred|[a-z]+\d+)\[[\d,]*\])/,
     /(?<word>\b(?:stablehlo|chlo|func)\.\w+|(?<= )[a-z][\w-]*(?=\())/,
-  ].map((part) => part.source).join("|"),
+  ]
+    .map((part) => part.source)
+    .join("|"),
   "g",
 );
 const PYTHON_TOKENS = new RegExp(
@@ -139,7 +141,9 @@ const PYTHON_TOKENS = new RegExp(
     /(?<faint>#.*)/,
     /(?<type>"[^"]*"|'[^']*')/,
     /(?<word>\b(?:def|class|return|with|as|for|in|if|else|import|from|lambda|tl\.\w+)\b)/,
-  ].map((part) => part.source).join("|"),
+  ]
+    .map((part) => part.source)
+    .join("|"),
   "g",
 );
 

@@ -12,7 +12,8 @@ function summary() {
       ["to compile", facts.seconds && format.seconds(facts.seconds.compile)],
     );
   }
-  const entry = ([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, `${value}`));
+  const entry = ([term, value]) =>
+    html("div", {}, html("dt", {}, term), html("dd", {}, `${value}`));
   return entries.filter(([, value]) => value).map(entry);
 }
 

@@ -21,7 +21,10 @@ function fusionColumns() {
   const names = (ids, sign) => (ids ?? []).map((id) => sign + ops.get(id).name);
   return [
     { heading: "Fusion", value: (x) => (isStaged ? `stage ${x.stage}: ${x.name}` : x.name) },
-    { heading: "Ops", value: (x) => [...names(x.forward, ""), ...names(x.backward, "∇")].join(" ") },
+    {
+      heading: "Ops",
+      value: (x) => [...names(x.forward, ""), ...names(x.backward, "∇")].join(" "),
+    },
     { heading: "Time", format: format.seconds, value: (x) => x.seconds ?? 0 },
     { heading: "Bytes", format: format.bytes, value: (x) => x.bytes },
   ];
@@ -39,7 +42,10 @@ function sheet(name, rows, columns) {
 class Table {
   constructor(section) {
     const opRows = facts.ops.map((op) => ({ op, forward: [op.id], isOp: true }));
-    this.sheets = [sheet("Ops", opRows, opColumns()), sheet("Fusions", [...fusions], fusionColumns())];
+    this.sheets = [
+      sheet("Ops", opRows, opColumns()),
+      sheet("Fusions", [...fusions], fusionColumns()),
+    ];
     this.tabs = this.sheets.map((x) => html("button", { onclick: () => this.show(x) }, x.name));
     this.head = html("div", { class: "head", role: "row" });
     this.rows = html("div", { class: "rows", role: "rowgroup" });
@@ -60,7 +66,11 @@ class Table {
     this.tabs.forEach((tab, i) => tab.setAttribute("aria-pressed", this.sheets[i] === sheet));
     const heading = (column) => {
       const button = html("button", { onclick: () => this.sortBy(column) }, column.heading);
-      return html("div", { role: "columnheader", class: column.format ? "amount" : "words" }, button);
+      return html(
+        "div",
+        { role: "columnheader", class: column.format ? "amount" : "words" },
+        button,
+      );
     };
     this.head.replaceChildren(...sheet.columns.map(heading));
     this.rows.style.height = `${sheet.rows.length * LINE_HEIGHT}px`;
@@ -76,10 +86,14 @@ class Table {
 
   sort() {
     const { rows, columns, by, descending } = this.sheet;
-    const compare = by.format ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
+    const compare = by.format
+      ? (a, b) => a - b
+      : new Intl.Collator("en", { numeric: true }).compare;
     rows.sort((a, b) => (descending ? -1 : 1) * compare(by.value(a), by.value(b)));
     const order = descending ? "descending" : "ascending";
-    columns.forEach((x, i) => this.head.children[i].setAttribute("aria-sort", x === by ? order : "none"));
+    columns.forEach((x, i) =>
+      this.head.children[i].setAttribute("aria-sort", x === by ? order : "none"),
+    );
     this.scroller.scrollTop = 0;
     this.draw();
   }
@@ -95,9 +109,16 @@ class Table {
     };
     const rows = this.sheet.rows.slice(first, end).map((row) => {
       const isFound = row.op ? selection.matches.has(row.op.id) : selection.finds(row.name);
-      const attributes = { role: "row", class: `line ${selection.light(row)} ${isFound ? "found" : ""}` };
+      const attributes = {
+        role: "row",
+        class: `line ${selection.light(row)} ${isFound ? "found" : ""}`,
+      };
       attributes.onclick = () => selection.set(ownersOf(row), this);
-      return html("div", attributes, this.sheet.columns.map((column) => cell(row, column)));
+      return html(
+        "div",
+        attributes,
+        this.sheet.columns.map((column) => cell(row, column)),
+      );
     });
     this.rows.style.paddingTop = `${first * LINE_HEIGHT}px`;
     this.rows.replaceChildren(...rows);
