@@ -10,7 +10,7 @@ from jax import lax
 from opcompiler.ir.dtypes import as_dtype, format_type, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator
-from opcompiler.lowering import context, registry, rowwise
+from opcompiler.lowering import context, registry, rowwise, sparse
 from opcompiler.lowering.ragged import Ragged, like, rows_of
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.tensor_array import TensorArray
@@ -100,6 +100,9 @@ def call(
 
         with jax.named_scope(label(op)):
             inputs = {name: values[name] for name in op.input_arg_names}
+            if definition.keeps_sparse(op.attrs) and (outputs := sparse.apply(lower, op, inputs)):
+                return outputs
+            inputs = {name: sparse.dense(x) for name, x in inputs.items()}
             if op.bodies or any(spec.takes_ragged for spec in definition.inputs):
                 return lower(inputs)
             return rowwise.apply(lower, inputs)
@@ -192,7 +195,7 @@ def _outputs(op: Operator, definition: registry.OpDef, result: Any) -> dict[str,
 
 
 def _strongly_typed(value: Any) -> Any:
-    if isinstance(value, TensorArray):
+    if isinstance(value, TensorArray | sparse.Sparse):
         return value
     if isinstance(value, Ragged):
         return like(value, _strongly_typed(value.rows)).refilled()

@@ -24,6 +24,7 @@ from opcompiler.lowering.interpreter import Check, Interpreter, Pause, Question
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import has_higher_order, operators
+from opcompiler.lowering.sparse import Sparse, dense
 from opcompiler.lowering.spread import Spread, put
 from opcompiler.lowering.stages import Report, Stages
 from opcompiler.lowering.triton.choosing import Chooser
@@ -237,7 +238,7 @@ class Executable:
             written[RANDOM_STATE] = next_state
         with jax.named_scope("state"):
             effects.carried, effects.written = _in_place(carried, written, outcomes)
-        fetches = [interpreter.values[name] for name in plan.fetches]
+        fetches = [dense(interpreter.values[name]) for name in plan.fetches]
         return fetches, effects if jax.tree.leaves(effects) else None
 
     def _check_state(self, values: Mapping[str, jax.Array]) -> None:
@@ -261,12 +262,19 @@ def _spread(result: Result, spread: Spread) -> Result:
     return placed
 
 
-def _in_place(old: Values, new: Values, outcomes: jax.Array | None) -> tuple[Values, Values]:
+def _in_place(
+    old: Values, new: dict[str, Any], outcomes: jax.Array | None
+) -> tuple[Values, Values]:
     """Splits new state into what takes the old state's memory, and the rest."""
     carried, rest = dict(old), dict(new)
     ok = None if outcomes is None else outcomes[:, 0].all()
     for name, before in old.items():
         if (before.shape, before.dtype) == (new[name].shape, new[name].dtype):
             after = rest.pop(name)
-            carried[name] = after if ok is None else jnp.where(ok, after, before)
-    return carried, rest
+            if ok is None:
+                carried[name] = dense(after)
+            elif isinstance(after, Sparse) and after.base is before:  # Only its rows are touched.
+                carried[name] = dense(after.only_if(ok))
+            else:
+                carried[name] = jnp.where(ok, dense(after), before)
+    return carried, {name: dense(x) for name, x in rest.items()}

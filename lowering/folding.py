@@ -17,6 +17,7 @@ from opcompiler.lowering import jaxprs
 from opcompiler.lowering.checks import is_free
 from opcompiler.lowering.context import HostArray, Wait
 from opcompiler.lowering.ragged import Ragged
+from opcompiler.lowering.sparse import Sparse
 from opcompiler.lowering.tensor_array import TensorArray
 
 _LARGEST = 1024  # Elements. Anything larger is data, not arithmetic on shapes.
@@ -61,7 +62,7 @@ class Folder:
         op = self._producers.get(name)
         if op is None:
             return _Unknown() if (value := self.outside(name)) is None else value
-        has_parts = isinstance(values.get(name), Ragged | TensorArray)
+        has_parts = isinstance(values.get(name), Ragged | Sparse | TensorArray)
         if has_parts or op.bodies or not all(n in values for n in op.input_arg_names):
             return _Unknown()
         names = list(dict.fromkeys(op.input_arg_names))

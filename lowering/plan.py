@@ -87,7 +87,7 @@ def make_plan(
     results = [*fetches, *updates.values()]
     ops = _needed(ssa, {*initial, *fed}, results)
     registry.require_registered(ops)
-    ops = _fewest_engines(ops)
+    ops = _fewest_engines(_with_sparse_gradients(ops, stored))
     for op in ops:  # An op from a file has not been checked yet.
         if op.type != GRADIENTS:
             validate(op, block.vars)
@@ -112,6 +112,33 @@ def make_plan(
         is_random=any(map(draws_random_numbers, ops)),
         detached=values_of(detached) & written,
     )
+
+
+def _with_sparse_gradients(ops: list[Operator], stored: Collection[str]) -> list[Operator]:
+    """Where a table is only read by ops with `is_sparse`, differentiates what they read instead."""
+    last = next((op for op in reversed(ops) if op.type == GRADIENTS), None)
+    if last is None or not any(op.attrs.get("is_sparse") for op in ops):
+        return ops
+    forward, added = upstream(ops, last.input("Targets")), []
+    pairs = dict(zip(last.output("Grads"), last.input("Inputs"), strict=True))
+    stopped: Any = last.attrs.get("stopped", ())
+    for grad, table in list(pairs.items()):
+        readers = [op for op in forward if table in op.input_arg_names]
+        looked_up = all(op.attrs.get("is_sparse") and op.input("W") == [table] for op in readers)
+        if readers and looked_up and table in stored and table not in stopped:
+            ids = tuple(name for op in readers for name in op.input("Ids"))
+            found = tuple(name for op in readers for name in op.output("Out"))
+            grads = tuple(f"{grad} through {name}" for name in found)
+            del pairs[grad]
+            pairs.update(zip(grads, found, strict=True))
+            inputs = {"W": (table,), "Ids": ids, "Found": found, "Grads": grads}
+            attrs = {"padding_idx": tuple(op.attrs.get("padding_idx", -1) for op in readers)}
+            parts: Any = {"inputs": inputs, "outputs": {"Out": (grad,)}, "attrs": attrs}
+            added.append(dataclasses.replace(last, type="oc.sparse_gradient", **parts))
+    inputs = {**last.inputs, "Inputs": tuple(pairs.values())}
+    changed = dataclasses.replace(last, inputs=inputs, outputs={"Grads": tuple(pairs)})
+    position = ops.index(last)
+    return [*ops[:position], changed, *added, *ops[position + 1 :]]
 
 
 def runs_on_host(op: Operator) -> bool:

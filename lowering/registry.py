@@ -74,6 +74,7 @@ class OpDef:
     is_random: bool
     gradient: Gradient | None = None  # Replaces the one that JAX would derive.
     on_host: bool = False
+    keeps_sparse: Callable[[Mapping[str, Any]], bool] = lambda attrs: False  # See `sparse.apply`.
 
     def named(self, op: Operator) -> Operator:
         """The op with just this definition's slots, among which positional variables are shared."""

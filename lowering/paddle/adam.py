@@ -15,8 +15,8 @@ _OUTPUTS = ["ParamOut", "Moment1Out", "Moment2Out", "Beta1PowOut", "Beta2PowOut"
 _ADAM: dict[str, Any] = {
     "inputs": [*_INPUTS, "Beta1Tensor", "Beta2Tensor", "EpsilonTensor"],
     "outputs": _OUTPUTS,
-    # Without a MasterParam or a sparse gradient, which no op here takes, these do nothing.
-    "ignores": ["multi_precision", "lazy_mode", "min_row_size_to_use_multithread"],
+    # Without a MasterParam, which no op here takes, multi_precision does nothing.
+    "ignores": ["multi_precision", "min_row_size_to_use_multithread"],
 }
 
 
@@ -38,10 +38,12 @@ def adam(
     beta2: float = 0.999,
     epsilon: float = 1e-8,
     use_global_beta_pow: bool = False,
+    lazy_mode: bool = False,
 ) -> tuple[Array, ...]:
     """Adam's step. Beta1Pow and Beta2Pow arrive holding beta ** t, where t starts at 1.
 
-    They advance unless `use_global_beta_pow` is set. With SkipUpdate, nothing changes.
+    They advance unless `use_global_beta_pow` is set. With SkipUpdate, nothing changes. With
+    `lazy_mode`, rows that a sparse gradient does not hold keep their values and moments.
     """
     rate = learning_rate(rate, parameter, Grad=gradient, Moment1=first, Moment2=second)
     require_same_dtype(parameter, power1, power2)
@@ -78,6 +80,7 @@ def adamw(
     coeff: float = 0.01,
     lr_ratio: Literal[1] = 1,
     use_global_beta_pow: bool = False,
+    lazy_mode: bool = False,
 ) -> tuple[Array, ...]:
     """`adam`, after taking LearningRate * coeff * Param from Param if `with_decay` is set."""
     if with_decay:

@@ -25,7 +25,6 @@ from opcompiler.lowering.paddle.gathering import as_vector, places_along
 from opcompiler.lowering.registry import Array, Index, Number, register_op
 
 _PARAMETER_SERVER = [
-    "is_sparse",
     "is_distributed",
     "remote_prefetch",
     "entry",
@@ -41,8 +40,13 @@ _PARAMETER_SERVER = [
 
 
 @register_op("lookup_table_v2", inputs=["W", "Ids"], outputs=["Out"], ignores=_PARAMETER_SERVER)
-def lookup_table_v2(table: Array, ids: Index, *, padding_idx: int = -1) -> Array:
-    """The rows of W at Ids. Row `padding_idx` reads as zeros; -1 means that none does."""
+def lookup_table_v2(
+    table: Array, ids: Index, *, padding_idx: int = -1, is_sparse: bool = False
+) -> Array:
+    """The rows of W at Ids. Row `padding_idx` reads as zeros; -1 means that none does.
+
+    With `is_sparse`, the gradient of W holds only those rows, for the optimizers that can use that.
+    """
     require_rank(table, 2, "W")
     is_padding = (ids == padding_idx) & (padding_idx != -1)
     ids = checked_indices(jnp.where(is_padding, 0, ids), table.shape[0], "Ids")
@@ -51,7 +55,9 @@ def lookup_table_v2(table: Array, ids: Index, *, padding_idx: int = -1) -> Array
 
 
 @register_op("lookup_table", inputs=["W", "Ids"], outputs=["Out"], ignores=_PARAMETER_SERVER)
-def lookup_table(table: Array, ids: Index, *, padding_idx: int = -1) -> Array:
+def lookup_table(
+    table: Array, ids: Index, *, padding_idx: int = -1, is_sparse: bool = False
+) -> Array:
     """`lookup_table_v2` for Ids that end in an axis of size 1, which is dropped."""
     require(ids.ndim > 0, "Ids has rank 0, expected a last axis of size 1")
     require_size(ids.shape[-1], 1, "the last axis of Ids")

@@ -76,7 +76,6 @@ def mul(x: Number, y: Number, *, x_num_col_dims: int = 1, y_num_col_dims: int = 
     "fc",
     inputs=["Input", "W", "Bias"],
     outputs=["Out"],
-    ignores=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"],
 )
 def fully_connected(
     x: Float,

@@ -56,7 +56,6 @@ def _power(x: Array, exponent: Array) -> Array:
     "cos_sim",
     inputs=["X", "Y"],
     outputs=["Out", "XNorm", "YNorm"],
-    ignores=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"],
 )
 def cosine_similarity(x: Float, y: Float) -> tuple[Array, Array, Array]:
     """The cosine between each row of X and that of Y, or the one row of Y, of shape [N, 1]."""

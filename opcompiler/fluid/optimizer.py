@@ -167,13 +167,7 @@ class AdamOptimizer(Optimizer, rules.Adam):
         lazy_mode: bool = False,
     ) -> None:
         shared = learning_rate, parameter_list, regularization, grad_clip
-        super().__init__(*shared, beta1=beta1, beta2=beta2, epsilon=epsilon)
-        self._lazy = lazy_mode
-
-    def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
-        if self._lazy and any(op.attrs.get("is_sparse") for op in loss.block.ops):
-            arguments.refuse("lazy_mode is not supported: every row of a sparse table is updated")
-        super()._update(loss, updates)
+        super().__init__(*shared, beta1=beta1, beta2=beta2, epsilon=epsilon, lazy_mode=lazy_mode)
 
 
 class RMSPropOptimizer(Optimizer):

@@ -127,7 +127,10 @@ class Adagrad(Rule):
 
 
 class Adam(Rule):
-    """Steps by the running mean of the gradient over the root of the running mean of its square."""
+    """Steps by the running mean of the gradient over the root of the running mean of its square.
+
+    With `lazy_mode`, a table with `is_sparse` changes only in the rows that the step looked up.
+    """
 
     _power_name = "beta{}_pow"
 
@@ -141,6 +144,7 @@ class Adam(Rule):
         parameters: Names | None = None,
         weight_decay: float | None = None,
         grad_clip: Clip | None = None,
+        lazy_mode: bool = False,
     ) -> None:
         super().__init__(
             learning_rate, parameters=parameters, weight_decay=weight_decay, grad_clip=grad_clip
@@ -150,6 +154,8 @@ class Adam(Rule):
             "beta2": arguments.number(beta2, "beta2", "[0, 1)"),
             "epsilon": arguments.number(epsilon, "epsilon", "[0, inf)"),
         }
+        if lazy_mode:
+            self._attrs["lazy_mode"] = True
 
     def _op(self, update: Update) -> tuple[str, Mapping[str, Any], dict[str, Variable]]:
         state = {}

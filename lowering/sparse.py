@@ -1,0 +1,72 @@
+"""A table that differs from another, or from zeros, in a few rows: a sparse gradient or update."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from opcompiler.ir.dtypes import DType
+from opcompiler.ir.program import Operator
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["ids", "rows", "base"], meta_fields=["height"]
+)
+@dataclasses.dataclass(frozen=True)
+class Sparse:
+    """`ids` do not repeat, but for those from `height` on, whose rows count for nothing."""
+
+    ids: Array
+    rows: Array
+    height: int
+    base: Array | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.rows.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.height, *self.rows.shape[1:])
+
+    def only_if(self, ok: Array) -> "Sparse":
+        return dataclasses.replace(self, ids=jnp.where(ok, self.ids, self.height))
+
+
+def dense(x: Any) -> Any:
+    """The whole table, if `x` is sparse."""
+    if not isinstance(x, Sparse):
+        return x
+    base = jnp.zeros(x.shape, x.dtype) if x.base is None else x.base
+    return base.at[x.ids].set(x.rows, mode="drop")
+
+
+def apply(
+    lower: Callable[[Mapping[str, Any]], dict[str, Any]], op: Operator, inputs: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """Applies an op to just the rows of its sparse gradient, or gives None if it has no one such.
+
+    Inputs of the table's shape are read at those rows. What is in the slot `Param` and comes out
+    in `ParamOut`, and so on, is unchanged elsewhere. Any other output is zero there.
+    """
+    found = [x for x in inputs.values() if isinstance(x, Sparse)]
+    if len(found) != 1 or found[0].base is not None:
+        return None
+    (gradient,) = found
+
+    def narrowed(x: Any) -> Any:
+        if x is gradient:
+            return gradient.rows
+        return x.at[gradient.ids].get(mode="fill", fill_value=0) if x.shape == gradient.shape else x
+
+    outputs = lower({name: narrowed(x) for name, x in inputs.items()})
+    for slot, names in op.outputs.items():
+        base = next((inputs[name] for name in op.input(slot.removesuffix("Out"))), None)
+        for name in names:
+            if outputs[name].shape == gradient.rows.shape:
+                outputs[name] = dataclasses.replace(gradient, rows=outputs[name], base=base)
+    return outputs
