@@ -109,7 +109,12 @@ def _groups(x: Array, is_sorted: bool) -> tuple[Array, Array, Array]:
         nothing = jnp.zeros(0, jnp.int64)
         return nothing, nothing, nothing
     rows = x.reshape(count, math.prod(x.shape[1:]))
-    order = jnp.lexsort(rows.T[::-1])
+
+    def by_column(order: Array, column: Array) -> tuple[Array, None]:
+        return take(order, jnp.argsort(take(column, order))), None
+
+    # A loop, since jnp.lexsort takes an operand for each column, and minutes to trace wide rows.
+    order, _ = lax.scan(by_column, jnp.arange(count), rows.T, reverse=True)
     leads = (rows[order] != jnp.roll(rows[order], 1, 0)).any(1).at[0].set(True)
     firsts = take(order, true_positions(leads))
     groups = jnp.zeros_like(order).at[order].set(jnp.cumsum(leads, dtype=order.dtype) - 1)
