@@ -20,6 +20,14 @@ def test_one_compilation_serves_any_number_of_detections(compiles):
     assert len(compiles) == 1
 
 
+def test_the_first_version_marks_no_detection_with_minus_one():
+    inputs = {"BBoxes": oc.data("boxes", [2, 3, 4]), "Scores": oc.data("scores", [2, 1, 3])}
+    out = apply("multiclass_nms", inputs, **LIMITS)
+    (rows,) = run([out], boxes=noise(2, 3, 4), scores=np.zeros((2, 1, 3), "float32"))
+    assert_close(np.asarray(rows), [[-1]])
+    assert rows.recursive_sequence_lengths() == [[1]]
+
+
 def test_polygons_are_refused_by_name():
     inputs = {"BBoxes": oc.data("boxes", [1, 5, 8]), "Scores": oc.data("scores", [1, 2, 5])}
     with pytest.raises(oc.Error, match="polygons"):

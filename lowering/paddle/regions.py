@@ -47,10 +47,9 @@ def _members(boxes: Ragged | Array, counts: Array | None, images: Size) -> Array
         if not types_only():  # Until then, a LoD may come with the feed.
             require_size(images, 1, "without RoisNum or a LoD, the number of images")
         return jnp.zeros(boxes.shape[0], jnp.int32)
-    found = offsets.size - 1
+    found = jnp.asarray(offsets.size - 1)
     if counts is None and isinstance(boxes, Ragged) and boxes.counts is not None:
         found = boxes.counts[-2]
-    found = jnp.asarray(found)
     check(found == images, f"the boxes are for {{}} images, expected {images}", found)
     return jnp.minimum(ragged.owners(offsets, boxes.shape[0]), images - 1)
 

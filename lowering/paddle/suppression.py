@@ -106,8 +106,15 @@ def _trimmed_lod(x: Ragged | Array) -> Ragged | Array:
     return x
 
 
-def _padded(rows: Array, totals: Array) -> Ragged:
-    return Ragged(rows, (), totals.sum(dtype=jnp.int32)[None])
+def _padded(rows: Array, totals: Array, lod: bool = False) -> Ragged:
+    """Rows of which only `totals` for each image are real."""
+    count = totals.sum(dtype=jnp.int32)
+    if types_only():
+        rows = jnp.zeros((static_value(count).item(), *rows.shape[1:]), rows.dtype)
+    if not lod:
+        return Ragged(rows, (), count[None])
+    images = jnp.asarray(totals.size, jnp.int32)
+    return Ragged(rows, (ragged.offsets_of(totals),), jnp.stack([images, count]))
 
 
 def _define_multiclass_nms(version: str, inputs: list[str], outputs: list[str]) -> None:
@@ -142,12 +149,10 @@ def _define_multiclass_nms(version: str, inputs: list[str], outputs: list[str]) 
         )
         if version == "3":
             return _padded(rows, totals), _padded(indices, totals), totals
-        offsets = ragged.offsets_of(totals)
-        sizes = jnp.stack([jnp.asarray(totals.size, jnp.int32), offsets[-1]])
         if version == "2":
-            return Ragged(rows, (offsets,), sizes), Ragged(indices, (offsets,), sizes)
+            return _padded(rows, totals, lod=True), _padded(indices, totals, lod=True)
         if types_only() or static_value(totals.any()):
-            return Ragged(rows, (offsets,), sizes)
+            return _padded(rows, totals, lod=True)
         return Ragged(jnp.full((1, 1), -1, rows.dtype), (jnp.arange(2, dtype=jnp.int32),))
 
 
