@@ -35,6 +35,7 @@ def attributes(x, n):
         paddle.arange(3) + paddle.full([], 2**40 + 1, "int64"),
         paddle.full([2], 0.1, "float64"),
         paddle.to_tensor([[1.5, np.inf]]),
+        paddle.floor(n),
         paddle.triu(x, 1),
         F.leaky_relu(x, 0.3),
     )

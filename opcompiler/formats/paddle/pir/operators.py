@@ -10,11 +10,13 @@ from opcompiler.formats.paddle.operators import _with_tensor_attributes
 from opcompiler.formats.paddle.pir.nodes import Node
 from opcompiler.formats.paddle.pir.table import TABLE, Entry
 from opcompiler.formats.schema import shortest
+from opcompiler.ir.dtypes import is_floating
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import POSITIONAL, Attribute, Operator
 
 Names: TypeAlias = tuple[str, ...]
 
+_ROUNDING = {"pd_op.floor", "pd_op.ceil"}  # Only since Paddle 3 do they take integers.
 _VALUES = {"float32": "fp32_values", "int32": "int32_values", "int64": "int64_values"}
 
 
@@ -57,6 +59,9 @@ def operator(
     attrs = dict(node.attrs)
     scope = str(attrs.pop("struct_name", "")).strip("/")
     op = Operator(kind_of(node), {}, {}, attrs, scope, kind_of(node).endswith("_grad"), origin)
+    dtypes = [member.dtype for value in node.results for member in value.types]
+    if op.type in _ROUNDING and dtypes and dtypes[0] is not None and not is_floating(dtypes[0]):
+        op = dataclasses.replace(op, type="pd_op.assign")
     if entry := TABLE.get(op.type):
         return _by_entry(op, entry, operands, results)
     inputs = tuple(name for operand in operands for name in operand.names)

@@ -158,6 +158,7 @@ dropout | X Seed .dropout_prob | Out Mask | mode>dropout_implementation p>dropou
 
 conv2d depthwise_conv2d conv3d | Input Filter | Output
 conv2d_transpose depthwise_conv2d_transpose conv3d_transpose | Input Filter .output_size | Output
+deformable_conv | Input Offset Filter Mask | Output
 pool2d pool3d | X .ksize | Out | kernel_size>ksize
 max_pool2d_with_index max_pool3d_with_index | X | Out Mask | kernel_size>ksize
 batch_norm sync_batch_norm=batch_norm | X Mean Variance Scale Bias
@@ -203,6 +204,7 @@ multiclass_nms3 | BBoxes Scores RoisNum | Out Index NmsRoisNum
 matrix_nms | BBoxes Scores | Out Index RoisNum
 anchor_generator | Input | Anchors Variances
 box_clip | Input ImInfo | Output
+nms | Boxes | KeepBoxesIdxs | threshold>iou_threshold
 yolo_box | X ImgSize | Boxes Scores
 prior_box | Input Image | Boxes Variances
 box_coder | PriorBox PriorBoxVar TargetBox | OutputBox
