@@ -61,7 +61,7 @@ class TensorArray:
         if self.stacked is not None:
             return np.array(np.asarray(self.stacked)[: self.length], dtype)
         items = [None if x is None else np.asarray(x) for x in self.items]
-        if len({np.shape(x) for x in items}) > 1:
+        if len({None if x is None else x.shape for x in items}) > 1:
             return np.fromiter(items, object)
         return np.array(items, dtype) if items else np.zeros(0, dtype or self.dtype)
 

@@ -149,9 +149,9 @@ class _Loop:
             results = self._reported(*self._run(start, key, turns))
             return [x.trimmed(int(counts[i])) if i in counts else x for i, x in enumerate(results)]
         room = max(room, turns or 0)
-        while (results := self._if_it_fits(with_room(start, room), key, turns)) is None:
+        while (fitted := self._if_it_fits(with_room(start, room), key, turns)) is None:
             room *= GROWTH
-        return unwatched(results)
+        return unwatched(fitted)
 
     def _steady(self, values: list[Any], key: Array) -> list[Any] | None:
         """The values in a form whose types a turn leaves as they are, if there is one."""

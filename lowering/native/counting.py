@@ -57,7 +57,7 @@ def count_turns(
         )
 
     turns, final = jax.tree.map(np.asarray, jax.jit(run).lower(leaves).compile()(leaves))
-    return (int(turns), structure.unflatten(final)) if turns < _MOST_TURNS else None
+    return (int(turns), jax.tree.unflatten(structure, final)) if turns < _MOST_TURNS else None
 
 
 def _apply(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:

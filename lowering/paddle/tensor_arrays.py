@@ -64,9 +64,9 @@ def tensor_array_to_tensor(
         return joined, jnp.full(length, size, jnp.int32)
     xs = array.elements()
     along = from_front(axis, xs[0].ndim + use_stack)
-    shape = [None if i == along and not use_stack else n for i, n in enumerate(xs[0].shape)]
+    expected = [None if i == along and not use_stack else n for i, n in enumerate(xs[0].shape)]
     for number, x in enumerate(xs):
-        require_shape(x, shape, f"element {number}")
+        require_shape(x, expected, f"element {number}")
     return jnp.concatenate(xs, along), jnp.array([x.shape[along] for x in xs], jnp.int32)
 
 

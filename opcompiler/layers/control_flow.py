@@ -4,16 +4,14 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import jax
-import numpy as np
 
 from opcompiler import structure, unique_name
-from opcompiler.arithmetic import fill_attrs
 from opcompiler.framework import Variable, new_operator
-from opcompiler.ir.dtypes import FREE, format_type
-from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
+from opcompiler.ir.dtypes import format_type
+from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator, Slots
 from opcompiler.layers._arrays import (
     ArrayVariable,
@@ -25,6 +23,17 @@ from opcompiler.layers._arrays import (
     tensor_array_to_tensor,
 )
 from opcompiler.layers._base import emit
+from opcompiler.layers._callbacks import (
+    as_variable,
+    check_flag,
+    check_function,
+    check_structure,
+    constant,
+    copy_of,
+    refuse,
+    static_flag,
+    type_of,
+)
 from opcompiler.layers._nesting import (
     Recording,
     append_conditional,
@@ -35,7 +44,6 @@ from opcompiler.layers._nesting import (
     undone_on_error,
 )
 from opcompiler.lowering.inference import Type
-from opcompiler.origin import user_line
 from opcompiler.validation import check_type
 
 __all__ = [
@@ -53,7 +61,6 @@ __all__ = [
 ]
 
 Branch: TypeAlias = Callable[[], Any]
-_NUMBERS = {bool: "bool", int: "int64", float: "float32"}
 
 
 def cond(
@@ -66,8 +73,10 @@ def cond(
 
     The two give None, or Variables and numbers in lists, tuples and dicts of the same structure.
     """
-    _check_flag(pred, "pred", "cond")
-    branches = [(lambda: None) if x is None else _callable(x, "cond") for x in (true_fn, false_fn)]
+    check_flag(pred, "pred", "cond")
+    branches = [
+        (lambda: None) if x is None else check_function(x, "cond") for x in (true_fn, false_fn)
+    ]
     if pred._value is not None:
         return branches[not pred]()
     with undone_on_error():
@@ -75,12 +84,12 @@ def cond(
         for branch in branches:
             with recording() as body:
                 results.append(branch())
-                leaves.append([(x, _type_of(x, "cond")) for x in jax.tree.leaves(results[-1])])
+                leaves.append([(x, type_of(x, "cond")) for x in jax.tree.leaves(results[-1])])
             bodies.append(body)
-        _check_structure(*results, "cond: true_fn gives", "false_fn gives")
+        check_structure(results[0], results[1], "cond: true_fn gives", "false_fn gives")
         outs = [_joined(pair, bodies, name) for pair in zip(*leaves, strict=True)]
         append_conditional(pred.name, *bodies)
-    return jax.tree.structure(results[0]).unflatten(outs)
+    return jax.tree.unflatten(jax.tree.structure(results[0]), outs)
 
 
 def _joined(pair: Sequence[tuple[Any, Type]], bodies: Sequence[Recording], name: str | None) -> Any:
@@ -92,7 +101,7 @@ def _joined(pair: Sequence[tuple[Any, Type]], bodies: Sequence[Recording], name:
         a, b = (
             "an array" if y else format_type(*x) for (_, x), y in zip(pair, arrays, strict=True)
         )
-        _refuse(InvalidTypeError, f"cond: true_fn gives {a} where false_fn gives {b}")
+        refuse(InvalidTypeError, f"cond: true_fn gives {a} where false_fn gives {b}")
     widest = max((x.dtype for _, x in pair), key=lambda x: "bif".find(getattr(x, "kind", "")))
     dtype, shape = next(iter(dtypes), widest), common_shape(x.shape for x in types or [pair[0][1]])
     block = current_block()
@@ -106,7 +115,7 @@ def _joined(pair: Sequence[tuple[Any, Type]], bodies: Sequence[Recording], name:
             body.writes[out.name] = found
         else:
             with recording() as filling:
-                _constant(value, Type(dtype, shape), out)
+                constant(value, Type(dtype, shape), out)
             body.ops += filling.ops
             body.writes |= filling.writes
     return out
@@ -123,33 +132,34 @@ def while_loop(
 
     The Variables that are passed keep their values, unless `body` changes them in place.
     """
-    test, turn = _callable(cond, "while_loop"), _callable(body, "while_loop")
+    test, turn = check_function(cond, "while_loop"), check_function(body, "while_loop")
     check_type(loop_vars, "loop_vars", (list, tuple), "while_loop")
     given, tree = jax.tree.flatten(loop_vars)
+    rebuilt = functools.partial(jax.tree.unflatten, tree)
     if not given:
-        _refuse(InvalidValueError, "while_loop: loop_vars is empty")
+        refuse(InvalidValueError, "while_loop: loop_vars is empty")
 
     def holds(values: list[Variable]) -> Variable:
-        return _check_flag(test(*tree.unflatten(values)), "what cond gives", "while_loop")
+        return check_flag(test(*rebuilt(values)), "what cond gives", "while_loop")
 
     def after(values: list[Variable]) -> list[Variable]:
-        results = turn(*tree.unflatten(values))
+        results = turn(*rebuilt(values))
         results = results if isinstance(results, list | tuple) else [results]
-        _check_structure(results, loop_vars, "while_loop: body gives", "loop_vars is")
+        check_structure(results, loop_vars, "while_loop: body gives", "loop_vars is")
         return list(map(_next_value, jax.tree.leaves(results), values))
 
     with undone_on_error():
-        given = [_as_variable(x, _type_of(x, "while_loop")) for x in given]
+        given = [as_variable(x, type_of(x, "while_loop")) for x in given]
         if given[0]._value is not None:
             while holds(given):
                 given = after(given)
-            return tree.unflatten(given)
+            return rebuilt(given)
 
-        values = [_copy(x, name) for x in given]
-        flag = _copy(holds(values), name)
+        values = [copy_of(x, name) for x in given]
+        flag = copy_of(holds(values), name)
         with recording(repeats=True) as recorded:
             start = len(current_block().ops)
-            results = [_copy(x, name) for x in after(values)]  # First, as they may trade places.
+            results = [copy_of(x, name) for x in after(values)]  # First, as they may trade places.
             changed = structure.written(current_block().ops[start:])
             for result, value in zip(results, values, strict=True):
                 emit("assign", {"X": result}, out=value)
@@ -163,16 +173,16 @@ def while_loop(
         recorded.ops = [_renamed(op, originals) for op in recorded.ops]
         recorded.writes = {originals.get(k, k): x for k, x in recorded.writes.items()}
         append_loop(flag.name, recorded)
-    return tree.unflatten([x if value.name in changed else value for x, value in pairs])
+    return rebuilt([x if value.name in changed else value for x, value in pairs])
 
 
 def _next_value(result: Any, value: Variable) -> Variable:
-    _type_of(result, "while_loop")
-    new = _as_variable(result, Type(value.dtype, value.shape))
+    type_of(result, "while_loop")
+    new = as_variable(result, Type(value.dtype, value.shape))
     known = new.dtype is not None and value.dtype is not None
     if known and new.dtype != value.dtype and not isinstance(value, ArrayVariable):
         a, b = (format_type(x.dtype, x.shape) for x in (new, value))
-        _refuse(InvalidTypeError, f"while_loop: body gives {a} for a loop variable that is {b}")
+        refuse(InvalidTypeError, f"while_loop: body gives {a} for a loop variable that is {b}")
     return new
 
 
@@ -184,15 +194,15 @@ def case(
     """What the first function whose predicate holds gives. The default default is the last one."""
     check_type(pred_fn_pairs, "pred_fn_pairs", (list, tuple), "case")
     if not all(isinstance(x, list | tuple) and len(x) == 2 for x in pred_fn_pairs):
-        _refuse(InvalidTypeError, "case: pred_fn_pairs is a list of (predicate, function) pairs")
-    preds = [_check_flag(pred, "a predicate", "case") for pred, _ in pred_fn_pairs]
-    branches = [x for _, x in pred_fn_pairs] + [default] * (default is not None)
+        refuse(InvalidTypeError, "case: pred_fn_pairs is a list of (predicate, function) pairs")
+    preds = [check_flag(pred, "a predicate", "case") for pred, _ in pred_fn_pairs]
+    branches = [x for _, x in pred_fn_pairs] + ([] if default is None else [default])
     if not branches:
-        _refuse(InvalidValueError, "case: there is no function to choose")
+        refuse(InvalidValueError, "case: there is no function to choose")
 
     def first(start: int, stop: int) -> Any:  # By halves, so that many cases do not nest deep.
         if stop - start == 1:
-            return _callable(branches[start], "case")()
+            return check_function(branches[start], "case")()
         half = (start + stop) // 2
         early = functools.reduce(functools.partial(_logical, "or"), preds[start:half])
         return cond(early, lambda: first(start, half), lambda: first(half, stop), name)
@@ -213,11 +223,11 @@ def switch_case(
     pairs: Any = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
     pairs = list(enumerate(pairs)) if all(map(callable, pairs)) else pairs
     if not all(isinstance(x, tuple) and len(x) == 2 and isinstance(x[0], int) for x in pairs):
-        _refuse(InvalidTypeError, "switch_case: branch_fns holds functions, or (index, function)")
+        refuse(InvalidTypeError, "switch_case: branch_fns holds functions, or (index, function)")
     if len(by_index := dict(pairs)) < len(pairs):
-        _refuse(InvalidValueError, "switch_case: two functions have the same index")
+        refuse(InvalidValueError, "switch_case: two functions have the same index")
     if branch_index.dtype is not None and branch_index.dtype.kind not in "iu":
-        _refuse(InvalidTypeError, f"switch_case: branch_index is {branch_index!r}, not an integer")
+        refuse(InvalidTypeError, f"switch_case: branch_index is {branch_index!r}, not an integer")
     with undone_on_error():
         index = branch_index.astype("int64")
         tests: Any = [(index == key, by_index[key]) for key in sorted(by_index)]
@@ -228,7 +238,7 @@ class While:
     """`with While(flag).block():` repeats the ops inside it, one of which must write `flag`."""
 
     def __init__(self, cond: Variable, is_test: bool = False, name: str | None = None) -> None:
-        self.cond_var = _static_flag(cond, "While")
+        self.cond_var = static_flag(cond, "While")
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
@@ -236,7 +246,7 @@ class While:
             with recording(repeats=True) as turn:
                 yield
             if (flag := self.cond_var.name) not in turn.writes:
-                _refuse(InvalidValueError, f"While: its block never writes {flag}, so cannot end")
+                refuse(InvalidValueError, f"While: its block never writes {flag}, so cannot end")
             append_loop(flag, turn)
 
 
@@ -255,7 +265,7 @@ class Switch:
     @contextlib.contextmanager
     def case(self, condition: Variable) -> Iterator[None]:
         with undone_on_error():
-            pred = _static_flag(condition, "Switch.case")
+            pred = static_flag(condition, "Switch.case")
             remaining = emit("logical_not", {"X": pred})
             if self._remaining is not None:
                 pred, remaining = (_logical("and", self._remaining, x) for x in (pred, remaining))
@@ -266,69 +276,8 @@ class Switch:
 
     def default(self) -> contextlib.AbstractContextManager[None]:
         if self._remaining is None:
-            _refuse(InvalidValueError, "Switch.default: there is no case before it")
+            refuse(InvalidValueError, "Switch.default: there is no case before it")
         return self.case(self._remaining)
-
-
-def _refuse(kind: type[Error], message: str) -> NoReturn:
-    raise kind(f"{message}\n  built at {user_line()}")
-
-
-def _callable(function: Any, caller: str) -> Callable[..., Any]:
-    if not callable(function):
-        _refuse(InvalidTypeError, f"{caller}: expected a function, got {type(function).__name__}")
-    return function
-
-
-def _check_flag(flag: Variable, what: str, caller: str) -> Variable:
-    check_type(flag, what, Variable, caller)
-    current_block().var(flag.name)
-    if (flag.dtype is not None and flag.dtype != "bool") or set(flag.shape or ()) - {1, FREE}:
-        _refuse(InvalidTypeError, f"{caller}: {what} is {flag!r}, expected one bool")
-    return flag
-
-
-def _static_flag(flag: Variable, caller: str) -> Variable:
-    if _check_flag(flag, "the condition", caller)._value is not None:
-        _refuse(InvalidValueError, f"{caller} needs a program; in eager mode, use Python's own")
-    return flag
-
-
-def _check_structure(a: Any, b: Any, first: str, second: str) -> None:
-    def outline(x: Any) -> str:
-        if isinstance(x, dict):
-            return f"{{{', '.join(f'{key!r}: {outline(x[key])}' for key in sorted(x))}}}"
-        if isinstance(x, list | tuple):
-            return f"[{', '.join(map(outline, x))}]"
-        return "None" if x is None else "a value"
-
-    if outline(a) != outline(b):
-        _refuse(InvalidValueError, f"{first} {outline(a)}, and {second} {outline(b)}")
-
-
-def _type_of(value: Any, caller: str) -> Type:
-    if isinstance(value, Variable):
-        return current_block()._type(current_block().var(value.name).name)
-    check_type(value, "a value", (Variable, *_NUMBERS, np.number, np.bool_), caller)
-    return Type(np.dtype(_NUMBERS.get(type(value), type(value))), ())
-
-
-def _as_variable(value: Any, like: Type) -> Variable:
-    return value if isinstance(value, Variable) else _constant(value, like)
-
-
-def _constant(value: Any, like: Type, out: Variable | None = None) -> Variable:
-    """A number of the dtype of `like`, and of its shape if that has one element."""
-    dtype = np.dtype(_NUMBERS.get(type(value), type(value))) if like.dtype is None else like.dtype
-    if dtype.kind in "biu" and value != np.asarray(value).astype(dtype):
-        _refuse(InvalidTypeError, f"the number {value} stands for a value that is {dtype}")
-    shape = like.shape if like.shape and set(like.shape) == {1} else ()
-    return emit("fill_constant", {}, {**fill_attrs(value, dtype), "shape": shape}, out=out)
-
-
-def _copy(x: Variable, name: str | None) -> Variable:
-    out = new_array(x.dtype, [x]) if isinstance(x, ArrayVariable) else None
-    return emit("assign", {"X": x}, name=name or "while", out=out)
 
 
 def _logical(kind: str, x: Variable, y: Variable) -> Variable:
