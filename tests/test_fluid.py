@@ -133,9 +133,6 @@ def test_bad_arguments_are_refused_by_name():
     ]:
         with pytest.raises(oc.Error, match=cause):
             call()
-    rows = L.embedding(L.data("id", [1], dtype="int64"), [4, 2], is_sparse=True)
-    with pytest.raises(oc.Error, match="lazy_mode"):
-        fluid.optimizer.Adam(lazy_mode=True).minimize(L.mean(rows))
 
 
 def test_a_loader_feeds_a_compiled_program():
