@@ -13,7 +13,7 @@ from opcompiler.lowering import registry
 from opcompiler.lowering.plan import Plan, runs_on_host
 from opcompiler.lowering.schedule import operators
 from opcompiler.profiling.catalogue import Catalogue
-from opcompiler.profiling.sources import Sources, places
+from opcompiler.profiling.sources import Sources
 
 Facts = dict[str, Any]
 
@@ -109,17 +109,16 @@ def _brief(attribute: Attribute) -> str:
 
 def source_lines(ops: Mapping[int, Facts], sources: Sources) -> list[Facts]:
     """The lines that built the ops, each with a few around it, under the name of their file."""
-    built: dict[str, dict[int, list[int]]] = {}
+    built: dict[tuple[str, tuple[str, ...]], dict[int, list[int]]] = {}  # Files may share a name.
     for number, op in ops.items():
-        for file, line in places(op["origin"]):
-            if 0 < line <= len(sources.lines(file)):
-                built.setdefault(file, {}).setdefault(line, []).append(number)
+        for file, line, whole in sources.places(op["origin"]):
+            if 0 < line <= len(whole):
+                built.setdefault((file, tuple(whole)), {}).setdefault(line, []).append(number)
     rows: list[Facts] = []
-    for file, owners in built.items():
-        lines = sources.lines(file)
+    for (file, lines), owners in built.items():
         near = {line + offset for line in owners for offset in range(-_CONTEXT, _CONTEXT + 1)}
         shown = sorted(near.intersection(range(1, len(lines) + 1)))
-        texts = textwrap.dedent("\n".join(lines[n - 1] for n in shown)).split("\n")
+        texts = textwrap.dedent("\n".join(lines[n - 1].rstrip() for n in shown)).split("\n")
         for n, text in zip(shown, texts, strict=True):
             if n - 1 not in near or n == 1:
                 rows.append({"text": file, "heading": True})

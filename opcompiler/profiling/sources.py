@@ -1,61 +1,43 @@
 """Finds the text of the lines that ops name as their origins."""
 
 import linecache
-import os
 import re
-import sys
-import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from opcompiler.origin import CALLED_FROM, Origin, Place
 
 _PLACE = re.compile(r"(.+):(\d{1,9})")
-
-
-class Place(NamedTuple):
-    file: str  # Without its folder.
-    line: int
-
-
-def places(origin: str) -> list[Place]:
-    """The line that built an op, and the line that called that one."""
-    matches = map(_PLACE.fullmatch, origin.split(", called from "))
-    return [Place(match[1], int(match[2])) for match in matches if match]
+_MENTION = re.compile(r"\bopcompiler\b|\boc\.")
 
 
 class Sources:
-    """Looks among the given files, or else among the code and notebook cells that Python has run.
+    """An op that this process built holds its text. A loaded one is looked up among `files`.
 
-    An origin holds no folder. Of several files with its name, the one that mentions this package
-    is meant. If that does not settle it, there is no text rather than the wrong one.
+    A model file can name anything, so only files that mention this package count. If two of those
+    have the name, there is no text rather than the wrong one.
     """
 
-    def __init__(self, files: Iterable[Path] | None = None) -> None:
-        self._paths: dict[str, set[str]] = {}
-        self._lines: dict[str, list[str]] = {}
-        for path in _loaded() if files is None else map(str, files):
-            self._paths.setdefault(os.path.basename(path), set()).add(path)
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self._files = list(files)
+        self._texts: dict[str, Sequence[str]] = {}
 
-    def lines(self, file: str) -> list[str]:
-        if file not in self._lines:
-            texts = {tuple(linecache.getlines(path)) for path in self._paths.get(file, ())} - {()}
-            if len(texts) > 1:
-                texts = {text for text in texts if any("opcompiler" in line for line in text)}
-            self._lines[file] = [line.rstrip() for line in texts.pop()] if len(texts) == 1 else []
-        return self._lines[file]
+    def places(self, origin: str) -> list[Place]:
+        """The line that built an op, and the line that called that one."""
+        if isinstance(origin, Origin):
+            return list(origin.places)
+        matches = filter(None, map(_PLACE.fullmatch, origin.split(CALLED_FROM)))
+        return [Place(match[1], int(match[2]), self._read(match[1])) for match in matches]
 
     def text(self, origin: str) -> str:
         """The first line in an origin, or nothing."""
-        for file, line in places(origin)[:1]:
-            return "".join(self.lines(file)[line - 1 : line]).strip()
+        for _, line, text in self.places(origin)[:1]:
+            return "".join(text[line - 1 : line]).strip()
         return ""
 
-
-def _loaded() -> set[str]:
-    """The files of the code that has run, but for this package's."""
-    files = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)}
-    files.update(linecache.cache)
-    for name, module in list(sys.modules.items()):
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
-            (files.discard if name.partition(".")[0] == "opcompiler" else files.add)(file)
-    return files
+    def _read(self, name: str) -> Sequence[str]:
+        if name not in self._texts:
+            texts = {tuple(linecache.updatecache(str(x))) for x in self._files if x.name == name}
+            texts = {text for text in texts if any(map(_MENTION.search, text))}
+            self._texts[name] = texts.pop() if len(texts) == 1 else ()
+        return self._texts[name]
