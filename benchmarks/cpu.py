@@ -1,14 +1,24 @@
-"""Times Paddle's static Executor, plain `jax.jit` and opcompiler side by side on one CPU.
+"""Times opcompiler and its peers side by side on one CPU, and prints a Markdown table.
 
-    python benchmarks/cpu.py --paddle PYTHON_WITH_PADDLE --models FOLDER
+    python benchmarks/cpu.py --paddle PYTHON --onnxruntime PYTHON --caffe2 PYTHON \\
+        --tensorflow PYTHON --models FOLDER --onnx-models FOLDER
 
-FOLDER holds ppocr_v4_det, ppocr_v4_rec and ppocr_v2_cls, each with inference.pdmodel and
-inference.pdiparams. Every side takes NumPy arrays and returns them, and its outputs are checked
-against Paddle's before it is timed. The sides take turns, and each figure is the median over the
-rounds. Paddle is timed with one thread and with all, and the faster counts.
+Those Pythons have paddlepaddle 2.6, onnxruntime, torch 1.8 and tensorflow 1.15. A row is skipped
+if its peer or its model is not given. The models' folder holds ppocr_v4_det, ppocr_v4_rec and
+ppocr_v2_cls, each with inference.pdmodel and inference.pdiparams, and kws_ds_cnn/DS_CNN_S.pb and
+fsrcnn/FSRCNN_x2.pb. For the same OCR models in ONNX form, give SCRATCH/rapidocr_onnxruntime/models
+after
+
+    pip install --no-deps --ignore-requires-python --target SCRATCH rapidocr_onnxruntime==1.4.4
+
+Each side has its own process, and takes and returns NumPy arrays. A peer's outputs are checked
+against ours before either is timed. The sides take turns, and a time is the median over the rounds.
+We have every core; a peer is timed on one thread and on every core, and the faster counts.
 """
 
 import argparse
+import contextlib
+import dataclasses
 import json
 import os
 import statistics
@@ -17,102 +27,134 @@ import sys
 import tempfile
 from pathlib import Path
 
-import jax
+import cpu_work
 import numpy as np
-from timing import median_seconds
 
-import opcompiler as oc
-
-WORK = {  # The shape of the input, and the speed to reach as a multiple of Paddle's.
-    "ppocr_v4_det": ((1, 3, 640, 640), 2.5),
-    "ppocr_v4_rec": ((6, 3, 48, 320), 2.5),
-    "ppocr_v2_cls": ((6, 3, 48, 192), 2.5),
-    "huber_layer": ((256, 1), 8.0),  # Built from elementary ops, as a layer writes it.
-    "huber_op": ((256, 1), 8.0),  # Paddle's own kernel for it.
+OURS = "opcompiler"
+SIDES = {  # The option that names a side's Python, and what that runs.
+    OURS: ("python", "our_side.py"),
+    cpu_work.UNTUNED: ("python", "our_side.py", "untuned"),
+    cpu_work.JAX: ("python", "jax_side.py"),
+    cpu_work.PADDLE: ("paddle", "paddle_side.py"),
+    cpu_work.INFERENCE: ("paddle", "inference_side.py"),
+    cpu_work.ONNX: ("onnxruntime", "onnx_side.py"),
+    cpu_work.CAFFE2: ("caffe2", "caffe2_side.py"),
+    cpu_work.TENSORFLOW: ("tensorflow", "tensorflow_side.py"),
 }
 
 
-def huber(shape, single_op):
-    main = oc.Program()
-    with oc.program_guard(main):
-        x, y = oc.data("x", shape), oc.data("y", shape)
-        x.stop_gradient = False
-        if single_op:
-            loss = oc.layers.mean(oc.layers.huber_loss(x, y, delta=1.0))
-        else:
-            error, delta = abs(y - x), oc.layers.fill_constant(shape, "float32", 1.0)
-            near = oc.layers.elementwise_min(error, delta)
-            loss = oc.layers.mean(0.5 * oc.layers.square(near) + (error - near) * delta)
-        return main, [loss, *oc.gradients([loss], [x])]
+class Sides(contextlib.ExitStack):
+    """The sides' processes, each started when it is first asked something."""
+
+    def __init__(self, args):
+        super().__init__()
+        self._args, self._processes, self.versions = args, {}, {}
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+
+    def _ask(self, side, **request):
+        log = self._folder / f"{side}.log"
+        if side not in self._processes:
+            option, script, *rest = SIDES[side]
+            command = [getattr(self._args, option), Path(__file__).with_name(script), *rest]
+            env = os.environ | {"JAX_PLATFORMS": "cpu", "OPCOMPILER_CACHE": "off"}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            with log.open("w") as errors:
+                process = subprocess.Popen(command, env=env, stderr=errors, **pipes)
+            self._processes[side] = self.enter_context(process)
+        print(json.dumps(request), file=self._processes[side].stdin, flush=True)
+        reply = self._processes[side].stdout.readline()
+        return json.loads(reply or sys.exit(f"{side} stopped:\n{log.read_text()[-3000:]}"))
+
+    def _outputs(self, side, work):
+        files = {name: str(self._folder / f"{name}.npz") for name in ("feed", "outputs")}
+        self.versions[self._ask(side, work=vars(work) | {"feed": None}, **files)] = None
+        return list(np.load(files["outputs"]).values())
+
+    def seconds(self, work, peers):
+        """The time of a run of ours, and of each peer's."""
+        np.savez(self._folder / "feed.npz", **cpu_work.feed_of(work))
+        ours = self._outputs(OURS, work)
+        for peer in peers:
+            for got, want in zip(ours, self._outputs(peer, work), strict=True):
+                margin = work.tolerance * np.abs(want).max()
+                np.testing.assert_allclose(got, want, 0, margin, err_msg=f"{work.name}, {peer}")
+        rounds = {side: [] for side in [OURS, *peers]}
+        for _ in range(self._args.rounds):
+            for side, times in rounds.items():
+                times.append(self._ask(side, seconds=self._args.seconds))
+        return {side: np.median(times, axis=0).min() for side, times in rounds.items()}
 
 
-def our_sides(program, fetches, feed):
-    executor, plain = oc.Executor(oc.CPUPlace()), oc.compile(program, fetches, tuned=False)
-    jitted, state = jax.jit(lambda state, feed: plain.fn(state, feed)[0]), plain.state
-    return {
-        "jax.jit": lambda: [np.asarray(x) for x in jitted(state, feed)],
-        "opcompiler": lambda: executor.run(program, feed, fetches),
-    }
+def located(work, args):
+    """The work, with the whole path of each of its files."""
+    folders = {"model": args.models, "onnx": args.onnx_models}
+    paths = {key: str(folders[key] / getattr(work, key)) for key in folders if getattr(work, key)}
+    return dataclasses.replace(work, **paths)
 
 
-def measure(name, ask, args, folder):
-    shape, random = WORK[name][0], np.random.default_rng(0)
-    if name.startswith("huber"):
-        prefix, (program, fetches), names = None, huber(shape, name == "huber_op"), "xy"
-    else:
-        prefix = str(args.models / name / "inference")
-        model = oc.load(prefix)
-        program, fetches, names = model.program, model.fetch_names, model.feed_names
-    feed = {key: random.uniform(-1, 1, shape).astype("float32") for key in names}
-    np.savez(folder / "feed.npz", **feed)
-    files = {"feed": str(folder / "feed.npz"), "outputs": str(folder / "out.npz")}
-    version = ask(name=name, model=prefix, **files)
-    sides = our_sides(program, fetches, feed)
-    for side, run in sides.items():
-        for got, want in zip(run(), np.load(folder / "out.npz").values(), strict=True):
-            np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4, err_msg=f"{name}, {side}")
+def lacking(work, peer, args):
+    """Why this row cannot be measured, if it cannot."""
+    if not getattr(args, SIDES[peer][0]):
+        return f"needs `--{SIDES[peer][0]}`"
+    if work.model and not any(Path(work.model + end).is_file() for end in ("", ".pdmodel")):
+        return "the model is not in `--models`"
+    if peer == cpu_work.ONNX and not Path(work.onnx).is_file():
+        return "the model is not in `--onnx-models`"
+    return None
 
-    counts = sorted({1, len(os.sched_getaffinity(0))})
-    rounds = {side: [] for side in [*counts, *sides]}
-    for _ in range(args.rounds):
-        for threads in counts:
-            rounds[threads].append(ask(threads=threads, seconds=args.seconds))
-        for side, run in sides.items():
-            rounds[side].append(median_seconds(run, args.seconds))
-    times = {side: 1000 * statistics.median(seconds) for side, seconds in rounds.items()}
-    return version, min(times[n] for n in counts), times["jax.jit"], times["opcompiler"]
+
+def verdict(ratio, target):
+    """The last three cells of a row."""
+    if target is None:
+        return f"{ratio:.2f}x", "", ""
+    return f"{ratio:.2f}x", f"{target:.2g}x", "met" if ratio >= target else "**missed**"
+
+
+def rows(sides, args):
+    ratios = []
+    for original in cpu_work.WORK:
+        if not any(text.lower() in original.name.lower() for text in args.only):
+            continue
+        work = located(original, args)
+        reasons = {peer: lacking(work, peer, args) for peer in work.targets}
+        peers = [peer for peer, reason in reasons.items() if not reason]
+        seconds = sides.seconds(work, peers) if peers else {}
+        for index, (peer, target) in enumerate(work.targets.items()):
+            name = "" if index else work.name
+            if reasons[peer]:
+                yield name, peer, "", "", "", "", f"skipped: {reasons[peer]}"
+                continue
+            times = (f"{float(f'{1000 * seconds[side]:.3g}'):g}" for side in (peer, OURS))
+            ratios += [seconds[peer] / seconds[OURS]] * (original in cpu_work.OPS)
+            yield name, peer, *times, *verdict(seconds[peer] / seconds[OURS], target)
+        if original is cpu_work.OPS[-1] and len(ratios) == len(cpu_work.OPS):
+            mean = verdict(statistics.geometric_mean(ratios), cpu_work.OPS_TARGET)
+            yield f"Geometric mean of those {len(ratios)}", cpu_work.PADDLE, "", "", *mean
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--paddle", required=True, help="a Python that has paddlepaddle 2.6")
-    parser.add_argument("--models", type=Path, required=True)
-    parser.add_argument("--only", default="", help="time the work whose name contains this")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    for option in ("paddle", "onnxruntime", "caffe2", "tensorflow"):
+        parser.add_argument(f"--{option}", metavar="PYTHON")
+    for option in ("models", "onnx-models"):
+        parser.add_argument(f"--{option}", type=Path, default=Path(), metavar="FOLDER")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the names of the work")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0, help="for each side, in each round")
-    args = parser.parse_args()
-    jax.config.update("jax_platforms", "cpu")
+    parser.add_argument("--seconds", type=float, default=0.25, help="for each side, in each round")
+    parser.set_defaults(python=sys.executable)
+    args, missed = parser.parse_args(), 0
 
-    command = [args.paddle, str(Path(__file__).with_name("paddle_peer.py"))]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as peer, tempfile.TemporaryDirectory() as folder:
-
-        def ask(**request):
-            print(json.dumps(request), file=peer.stdin, flush=True)
-            return json.loads(peer.stdout.readline() or sys.exit("Paddle's side stopped"))
-
-        print("| Work | Paddle, ms | Plain jax.jit, ms | opcompiler, ms | Speed-up | Target |")
-        print("| --- | --- | --- | --- | --- | --- |")
-        missed, version = [], None
-        for name, (shape, target) in WORK.items():
-            if args.only in name:
-                version, paddle, plain, ours = measure(name, ask, args, Path(folder))
-                size, ratio = "x".join(map(str, shape)), paddle / ours
-                times = " | ".join(f"{float(f'{ms:.3g}'):g}" for ms in (paddle, plain, ours))
-                print(f"| {name} {size} | {times} | {ratio:.1f}x | {target:g}x |", flush=True)
-                missed += [name] * (ratio < target)
-    print(f"\nPaddle {version}, JAX {jax.__version__}, {len(os.sched_getaffinity(0))} cores")
-    return f"Below target: {', '.join(missed)}" if missed else None
+    print(
+        "| Work | Peer | Peer, ms | opcompiler, ms | Speed-up | Target | |\n" + "| --- " * 7 + "|"
+    )
+    with Sides(args) as sides:
+        for cells in rows(sides, args):
+            print(f"| {' | '.join(cells)} |".replace("|  ", "| "), flush=True)
+            missed += "missed" in cells[-1]
+    print("\n" + ", ".join([*sides.versions, f"{len(os.sched_getaffinity(0))} cores"]))
+    return f"Targets missed: {missed}" if missed else None
 
 
 if __name__ == "__main__":

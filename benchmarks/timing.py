@@ -4,11 +4,11 @@ import statistics
 import time
 
 
-def median_seconds(run, seconds):
-    """Calls `run` once to warm up, then for about `seconds` and at least three times."""
+def median_seconds(run, seconds, at_least=3):
+    """Calls `run` once to warm up, then for about `seconds` and `at_least` so many times."""
     run()
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    while len(times) < at_least or time.perf_counter() < end:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -1,0 +1,142 @@
+"""Measures what shows over a process's life: large tables, cold starts, new shapes and memory.
+
+    python benchmarks/lasting.py [--models FOLDER] [--only sparse cold memory widths]
+
+FOLDER is as for cpu.py. `widths` takes minutes, so it runs only if it is named. Each measurement
+has a new process, and only `cold` has a cache on disk. Memory is read from Linux's /proc.
+"""
+
+import argparse
+import concurrent.futures
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import cpu_work
+import numpy as np
+from timing import median_seconds
+
+
+def alone(function, *arguments, cache="off"):
+    os.environ.update(JAX_PLATFORMS="cpu", OPCOMPILER_CACHE=cache)
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def megabytes(field="VmRSS"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def sparse_step(rows, options):
+    """Seconds for a step, and the most memory that steps add to the table and its moments."""
+    import our_side
+
+    work = cpu_work.embedding(rows, **options)
+    feed, random = cpu_work.feed_of(work), np.random.default_rng(0)
+    run = our_side.prepare(vars(work), feed)
+
+    def step():  # With the same ids each time, the rows would stay in the processor's cache.
+        feed["ids"] = work.feed["ids"](random)
+        run()
+
+    step()  # Compiles, and copies the table that was given.
+    step()
+    before = megabytes()
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    return median_seconds(step, 2), before, megabytes("VmHWM")
+
+
+def sparse(models):
+    yield "Optimizer", "Rows", "Step, ms", "Growth", "Table and moments, MB", "Process, MB", "Peak"
+    rules = [("SGD", 1, {}), ("Adagrad", 2, {}), ("Adam", 3, {"lazy_mode": True})]
+    for name, tables, options in rules:
+        first = None
+        for rows in (1_000_000, 10_000_000):
+            seconds, *memory = alone(sparse_step, rows, {"optimizer": name, **options})
+            growth, first = f"{seconds / first:.2f}x" if first else "", seconds
+            sizes = (f"{size:.0f}" for size in (tables * rows * 64 / 2**20, *memory))
+            yield name, f"{rows:,}", f"{1000 * seconds:.2f}", growth, *sizes
+
+
+def first_result(path, feed):
+    """Seconds to the first result, without importing and with it."""
+    start = time.perf_counter()
+    import opcompiler as oc
+
+    imported = time.perf_counter()
+    oc.load(path).run(feed)
+    return time.perf_counter() - imported, time.perf_counter() - start
+
+
+def cold(models):
+    yield "Model", "Counting", "First process, s", "Second process, s", "Share"
+    for work in cpu_work.OCR:
+        given = models / work.model, cpu_work.feed_of(work)
+        with tempfile.TemporaryDirectory() as folder:
+            first, second = (alone(first_result, *given, cache=folder) for _ in range(2))
+        for counted, a, b in zip(["load and run", "the import too"], first, second, strict=True):
+            yield work.name, counted, f"{a:.2f}", f"{b:.2f}", f"{b / a:.0%}"
+
+
+def many_widths(path):
+    import opcompiler as oc
+
+    model, executor, passes = oc.load(path), oc.Executor(), []
+    for _ in range(2):
+        start, before = time.perf_counter(), executor.compile_count
+        for width in range(160, 560, 8):
+            feed = {"x": np.zeros((1, 3, 48, width), "float32")}
+            executor.run(model.program, feed, model.fetch_names)
+        passes.append((executor.compile_count - before, time.perf_counter() - start, megabytes()))
+    return passes
+
+
+def widths(models):
+    yield "`ppocr_v4_rec` at 50 widths", "Compiles", "Seconds", "Process, MB"
+    passes = alone(many_widths, models / "ppocr_v4_rec/inference")
+    for name, figures in zip(["First time", "Second time"], passes, strict=True):
+        yield name, *(f"{figure:.0f}" for figure in figures)
+
+
+def memory_over(batches):
+    """The memory of a process that trains on batches of these sizes, after each fifth of them."""
+    import opcompiler as oc
+
+    loss = oc.layers.mean(oc.layers.square(oc.layers.fc(oc.data("x", [None, 16]), 4, act="tanh")))
+    oc.optimizer.Adam().minimize(loss)
+    executor, sizes = oc.Executor(), []
+    executor.run(oc.default_startup_program())
+    for fifth in np.array_split(batches, 5):
+        for batch in fifth:
+            executor.run(feed={"x": np.ones((batch, 16), "float32")}, fetch_list=[loss])
+        sizes.append(megabytes())
+    return sizes
+
+
+def memory(models):
+    yield "Process, MB, after", "20%", "40%", "60%", "80%", "All"
+    for name, batches in {"10,000 steps": [64] * 10_000, "1,000 shapes": range(1, 1001)}.items():
+        yield name, *(f"{size:.0f}" for size in alone(memory_over, batches))
+
+
+def main():
+    tables = {table.__name__: table for table in (sparse, cold, memory, widths)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", type=Path)
+    parser.add_argument("--only", nargs="+", choices=tables, default=["sparse", "cold", "memory"])
+    args = parser.parse_args()
+    for name in args.only:
+        if name in ("cold", "widths") and not args.models:
+            print(f"Skipped {name}, which needs --models\n")
+            continue
+        for index, cells in enumerate(tables[name](args.models)):
+            rule = "\n" + "| --- " * len(cells) + "|"
+            print(f"| {' | '.join(cells)} |" + rule * (index == 0), flush=True)
+        print()
+
+
+if __name__ == "__main__":
+    main()
