@@ -13,7 +13,7 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering import context, registry, rowwise, sparse
 from opcompiler.lowering.ragged import Ragged, like, rows_of
 from opcompiler.lowering.registry import Values
-from opcompiler.lowering.tensor_array import TensorArray
+from opcompiler.lowering.tensor_array import TensorArray, Unset
 
 _MOST_INPUTS_SHOWN = 6
 _NEEDS_A_VALUE = (
@@ -155,6 +155,8 @@ def arguments(op: Operator, values: Mapping[str, jax.Array]) -> list[Any]:
 def _argument(spec: registry.Input, op: Operator, values: Mapping[str, jax.Array]) -> Any:
     arrays = [values[name] for name in op.inputs.get(spec.slot, ())]
     for x in arrays:
+        if spec.kind and isinstance(x, Unset):
+            raise InvalidValueError(f"input {spec.slot} has no value: no branch or turn wrote it")
         if spec.kind and not spec.kind.accepts(x.dtype):
             raise InvalidTypeError(f"input {spec.slot} is {x.dtype}, expected {spec.kind.name}")
     if not arrays:

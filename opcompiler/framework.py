@@ -50,6 +50,15 @@ class Variable(ir.Variable):
         return f"{self.name}@GRAD"
 
     @property
+    def trainable(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.stop_gradient = not value
+
+    @property
     def ndim(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
@@ -212,6 +221,9 @@ class Block(ir.Block[Variable]):
                     self.append_op("cast", {"X": name}, {"Out": name}, {"out_dtype": dtype})
         return op
 
+    def iter_parameters(self) -> Iterator[Variable]:
+        return iter(self.all_parameters())
+
     def _add(self, op: ir.Operator) -> ir.Operator:
         inferred = infer(op, {name: self._type(name) for name in op.input_arg_names})
         for name in op.output_arg_names:
@@ -308,6 +320,17 @@ class Program(ir.Program[Block]):
     def current_block(self) -> Block:
         return self.global_block()
 
+    def block(self, index: int) -> Block:
+        return self.blocks[index]
+
+    @property
+    def num_blocks(self) -> int:
+        """Always 1, as ops hold their own bodies."""
+        return len(self.blocks)
+
+    def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
+        return str(self)
+
     def with_ops(self, ops: Iterable[ir.Operator], dropped: Iterable[str] = ()) -> Self:
         copy = super().with_ops(ops, dropped)
         copy._own_scope, copy._startup = self._own_scope, self._startup
@@ -324,6 +347,8 @@ class Program(ir.Program[Block]):
     def prune(self, targets: Names) -> Self:
         """A copy with only the ops and variables that `targets` depend on."""
         return passes.prune(self, [self.global_block().var(n).name for n in names_of(targets)])
+
+    _prune = prune  # As scripts for Paddle 1 call it.
 
     @classmethod
     def parse(cls, source: str) -> Self:
@@ -384,9 +409,9 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
 
 @contextlib.contextmanager
-def name_scope(prefix: str) -> Iterator[None]:
+def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Groups the ops built inside the block, in the program's text and in HLO."""
-    token = _name_scopes.set((*_name_scopes.get(), str(prefix)))
+    token = _name_scopes.set((*_name_scopes.get(), *[str(prefix)] * (prefix is not None)))
     try:
         yield
     finally:

@@ -37,7 +37,7 @@ class Model:
         self.scope = self.program._own_scope = Scope()
         for name, value in contents.state.items():
             self.scope[name] = value
-        self._executor = Executor()
+        self.executor = Executor()
         self._came_as: tuple[Layout, list[str]] | None = None  # With the names of the weights.
 
     def run(self, feed: Feed, fetch_list: Names | None = None, **watching: Any) -> list[Any]:
@@ -46,7 +46,7 @@ class Model:
         `check_numerics`, `dump_to` and `watch` are as for an Executor.
         """
         fetch_list = self.fetch_names if fetch_list is None else fetch_list
-        return self._executor.run(self.program, feed, fetch_list, **watching)
+        return self.executor.run(self.program, feed, fetch_list, **watching)
 
     def save_weights(self, path: PathLike) -> None:
         """Writes the present values of a Paddle model's own weights, for Paddle to load.

@@ -64,6 +64,10 @@ class Scope(MutableMapping[str, jax.Array]):
         """Paddle's way to a value: `scope.find_var(name).get_tensor()`."""
         return StoredTensor(self, name) if name in self else None
 
+    def var(self, name: str) -> "StoredTensor":
+        """As `find_var`, but for a name that may have no value yet."""
+        return StoredTensor(self, name)
+
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("_lock", "_readers")}
 

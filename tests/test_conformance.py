@@ -22,7 +22,9 @@ WINDOWED = [case for case in VALID if "conv2d" in case["ops"][0]["type"]]
 RAGGED = [case for case in VALID if any("lengths" in x for x in case["feeds"].values())]
 WITH_A_KERNEL = {"correlation", "farthest_point_sampling", "histogram"}
 READS_A_SIZE_FROM_DATA = {
-    *["segment_pool", "masked_select", "unique", "where_index"],
+    *["segment_pool", "masked_select", "unique", "unique_with_counts", "where_index"],
+    *["linspace", "range", "pd_op.arange"],
+    *["nms", "matrix_nms", "multiclass_nms", "multiclass_nms2", "multiclass_nms3"],
     *["sequence_pad", "sequence_slice", "sequence_unpad"],
 }
 
@@ -143,5 +145,10 @@ def test_eagerly(case):
 
 def test_every_op_has_a_case():
     ours = {k for k, op in registered().items() if ".lowering.paddle." in op.function.__module__}
-    tested_by_distribution = {"uniform_random", "gaussian_random", "truncated_gaussian_random"}
-    assert ours - {op["type"] for case in VALID for op in case["ops"]} == tested_by_distribution
+    by_distribution = {"uniform_random", "gaussian_random", "truncated_gaussian_random"}
+    in_saved_programs = {
+        *["create_array", "write_to_array", "read_from_array", "lod_array_length"],
+        *["tensor_array_to_tensor", "slice_array", "pd_op.array_pop"],
+    }
+    without = ours - {op["type"] for case in VALID for op in case["ops"]}
+    assert without == by_distribution | in_saved_programs

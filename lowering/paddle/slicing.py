@@ -2,24 +2,29 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import core
+from jax import core, lax
 
 from opcompiler.lowering.checks import (
     Size,
     at_least,
+    checked_indices,
     is_free,
     normalize_axis,
     require,
     require_rank,
     require_same_dtype,
     require_shape,
+    scalar,
 )
-from opcompiler.lowering.context import types_only
+from opcompiler.lowering.context import current, types_only
 from opcompiler.lowering.paddle.conventions import Ints, broadcast_into, integers
 from opcompiler.lowering.registry import Array, Index, Number, register_op
+
+_FIRST_ONLY: Any = np.arange(2)  # A start and an end.
 
 _FAR = 10**7  # Programs spell "to the end" as a large number, and Paddle's own starts here.
 
@@ -100,6 +105,16 @@ def slice_ranges(
     decrease_axis: Ints = (),
 ) -> Array:
     """A range along each of `axes`, clamped to its size. Those in `decrease_axis` are dropped."""
+    lows = [*starts_tensors] if starts_tensor is None else [starts_tensor]
+    highs = [*ends_tensors] if ends_tensor is None else [ends_tensor]
+    if len(lows) == len(highs) == len(axes) and not types_only():
+        for at, axis in enumerate(axes):  # `x[i]` has one shape for every i, so needs no cut.
+            if axis in decrease_axis and current.get().fold(lows[at]) is None:
+                start, size = scalar(lows[at], "a start"), x.shape[normalize_axis(axis, x.ndim)]
+                row = checked_indices(jnp.where(start < 0, start + size, start), size, "a start")
+                x = lax.dynamic_slice_in_dim(x, row, 1, axis)
+                lows[at], highs[at] = _FIRST_ONLY
+        starts_tensor, starts_tensors, ends_tensor, ends_tensors = None, lows, None, highs
     first = integers(starts, starts_tensor, starts_tensors)
     last = integers(ends, ends_tensor, ends_tensors)
     ranges = _in_order(x, _ranges(x, axes, first, last, [1] * len(axes)))

@@ -19,7 +19,7 @@ from opcompiler.lowering.checks import (
     require_shape,
     require_size,
 )
-from opcompiler.lowering.context import static_value, types_only
+from opcompiler.lowering.context import any_size, static_value, types_only
 from opcompiler.lowering.maths import detections, suppression
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.detections import Candidates, Detections
@@ -45,6 +45,8 @@ def _detect(
     order: Callable[[Detections], list[Array]],
 ) -> tuple[Array, Array, Array]:
     """The padded rows, their indices, and the number in each image. `order` gives sort keys."""
+    if len(scores.shape) != 2 or ragged.is_padded(boxes) != ragged.is_padded(scores):
+        boxes, scores = _trimmed(boxes), _trimmed(scores)
     corners, values = lax.stop_gradient([ragged.rows_of(boxes), ragged.rows_of(scores)])
     require_same_dtype(corners, values)
     require_rank(corners, 3, "BBoxes")
@@ -54,14 +56,11 @@ def _detect(
         require_shape(values, [corners.shape[0], None, corners.shape[1]], "Scores")
         images, classes, size = values.shape
     else:
-        if ragged.is_padded(boxes) != ragged.is_padded(scores):
-            boxes, scores = _trimmed(boxes), _trimmed(scores)
-            return _detect(boxes, scores, counts, options, suppress, order)
         require_shape(values, corners.shape[:2], "Scores")
         offsets = image_offsets(boxes if counts is not None else _trimmed_lod(boxes), counts)
         if offsets is None:
             require(types_only(), "Scores of rank 2 need RoisNum, or BBoxes with a LoD")
-            offsets = jnp.zeros(static_value(corners[:0].sum()).item() + 1, jnp.int32)
+            offsets = jnp.zeros(any_size() + 1, jnp.int32)
         images, (size, classes) = offsets.size - 1, values.shape
         members = ragged.owners(offsets, size)
     room = classes * (size if options.nms_top_k < 0 else core.min_dim(size, options.nms_top_k))

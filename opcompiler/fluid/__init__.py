@@ -91,15 +91,6 @@ regularizer = _module(
 )
 unique_name = _module("unique_name", _unique_name.generate, _unique_name.guard)
 
-# Paddle's `io` also has the readers, and predicates for `save_vars`.
-vars(io).update(
-    {name: getattr(reader, name) for name in reader.__all__},
-    is_parameter=lambda var: var.is_parameter,
-    is_persistable=lambda var: var.persistable,
-    __all__=sorted(io.__all__ + reader.__all__),
-    __getattr__=_explaining(io.__name__),
-)
-
 __all__ = [
     "BuildStrategy",
     "CPUPlace",

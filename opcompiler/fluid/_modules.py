@@ -12,7 +12,7 @@ from opcompiler.lowering import registry
 
 _INSTEAD = {
     "dygraph enable_dygraph": "build a Program, or run ops at once after oc.disable_static()",
-    "ParallelExecutor DistributeTranspiler transpiler": "use Executor, which runs on one device",
+    "ParallelExecutor DistributeTranspiler transpiler": "use Executor, with mesh=... for several devices",
     "py_reader create_py_reader_by_data read_file double_buffer DatasetFactory": (
         "use fluid.io.DataLoader.from_generator, and feed what it yields"
     ),
@@ -24,7 +24,7 @@ _INSTEAD = {
     "py_func": "define the op with oc.register_numpy_op",
     "load_op_library": "define the op with oc.register_op",
     "Print": "fetch the variable",
-    "profiler": "use jax.profiler",
+    "profiler": "use oc.profile",
     "mixed_precision": "use oc.optimizer.MixedPrecision",
     "Bilinear BilinearInitializer": "use NumpyArrayInitializer",
     "LambOptimizer LarsMomentum LarsMomentumOptimizer LookaheadOptimizer Dpsgd DpsgdOptimizer": (

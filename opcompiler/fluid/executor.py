@@ -81,6 +81,7 @@ class Executor(executor.Executor):
         use_program_cache: bool = False,
         return_merged: bool = True,
         use_prune: bool = False,
+        **watching: Any,
     ) -> list[Any]:
         """Returns the values of `fetch_list`, and updates the state in the scope."""
         for name, usual in ("use_prune", not use_prune), ("return_merged", return_merged):
@@ -94,7 +95,9 @@ class Executor(executor.Executor):
         given: Any = feed[0] if isinstance(feed, list) and len(feed) == 1 else feed  # One device's.
         if isinstance(program, Program) and isinstance(given, Mapping):
             given = _declared(given, program)
-        fetches = super().run(program, given, fetch_list, scope=scope, return_numpy=return_numpy)
+        fetches = super().run(
+            program, given, fetch_list, scope=scope, return_numpy=return_numpy, **watching
+        )
         return [x.view(Scalar) if type(x) is np.ndarray and not x.ndim else x for x in fetches]
 
     def close(self) -> None:

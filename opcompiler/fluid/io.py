@@ -42,6 +42,8 @@ __all__ = [
     "cache",
     "chain",
     "firstn",
+    "is_parameter",
+    "is_persistable",
     "load",
     "load_inference_model",
     "load_params",
@@ -197,3 +199,13 @@ def _chosen(
         check_type(variable, "vars", Variable, caller)
     owner = variables[0].block.program if variables and program is None else program
     return as_program(owner, caller), variables
+
+
+def is_parameter(var: Variable) -> bool:
+    """A predicate for `save_vars` and `load_vars`."""
+    return var.is_parameter
+
+
+def is_persistable(var: Variable) -> bool:
+    """A predicate for `save_vars` and `load_vars`."""
+    return var.persistable

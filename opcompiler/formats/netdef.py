@@ -53,7 +53,7 @@ def is_netdef(head: bytes) -> bool:
 def read(path: Path, weights: Path | None) -> Archive[Program]:
     net = schema.parse(NetDef, path)
     with files.about(path):
-        ops = [_operator(desc, path, index) for index, desc in enumerate(net.op)]
+        ops = [operator(desc, path, index) for index, desc in enumerate(net.op)]
         if not any(op.inputs for op in ops):
             found = "only fills blobs, as an init net does; load the predict net, with this as its"
             raise InvalidValueError(f"the net {found} weights" if ops else "the net has no ops")
@@ -104,7 +104,7 @@ def _plain(value: object) -> object:
     return value.ravel() if isinstance(value, np.ndarray) and value.ndim > 1 else value
 
 
-def _operator(desc: Any, path: Path, index: int) -> Operator:
+def operator(desc: Any, path: Path, index: int) -> Operator:
     if not desc.type or not all([*desc.input, *desc.output]):
         raise InvalidValueError(f"op {index} has no type, or has a blob with no name")
     op = Operator(PREFIX + desc.type, {}, {}, {}, origin=f"{path.name}, op {index}")
@@ -143,7 +143,7 @@ def _run_init_net(path: Path, needed: Sequence[str]) -> tuple[State, list[Operat
             if is_new and not desc.input and (array := _given(desc)) is not None:
                 given[desc.output[0]] = array
             else:
-                ops.append(_operator(desc, path, index))
+                ops.append(operator(desc, path, index))
             mentioned.update(desc.input, desc.output)
         for name, reader in sources(ops).items():
             if name not in given:

@@ -14,8 +14,8 @@ from opcompiler.optimizer.base import Optimizer, Pairs, Update, gradients_of
 from opcompiler.optimizer.state import new_state
 
 _PRODUCTS = (
-    *("bmm", "fused_gemm_epilogue", "matmul_v2"),
-    *("conv2d", "conv2d_transpose", "depthwise_conv2d"),
+    *("bmm", "fused_gemm_epilogue", "matmul", "matmul_v2", "mul"),
+    *("conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "depthwise_conv2d"),
     *("caffe2.BatchMatMul", "caffe2.Conv", "caffe2.ConvTranspose", "caffe2.FC", "caffe2.MatMul"),
     *("tf.BatchMatMul", "tf.BatchMatMulV2", "tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.MatMul"),
 )

@@ -97,12 +97,12 @@ class _Structurer:
                 self._choose(op, path, tests, items)
             else:
                 items.append(self._plain(op))
-            follows = op.type == "logical_not" or (op.type == "cast" and op.input("X")[0] in tests)
+            follows = op.type == "logical_not" or (op.type == "cast" and _only(op, "X") in tests)
             source = tests.setdefault(_only(op, "X"), (object(), False)) if follows else None
             for name in op.output_arg_names + written(self._inner(op)):
                 tests.pop(name, None)
             if source:
-                tests[op.output("Out")[0]] = source[0], source[1] ^ (op.type == "logical_not")
+                tests[_output(op)] = source[0], source[1] ^ (op.type == "logical_not")
         ops = [x for item in items for x in self._finished(item, path)]
         unset = [
             derived(reader, "create_array" if name in self._arrays else "oc.unset", None, name)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-import opcompiler.lowering.native.tensor_attributes  # noqa: F401 - registers the op
 from opcompiler.formats.paddle.schema import ATTR_FIELDS, OWN_FORM, SCALAR_FIELDS, Role
 from opcompiler.formats.schema import shortest
 from opcompiler.framework import Program
@@ -36,10 +35,10 @@ def operator(desc: Any, origin: str) -> Operator:
     training_only = isinstance(role, int) and any(role & bit for bit in Role)
     op = Operator(desc.type, inputs, outputs, meaningful, scope, training_only, origin)
     tensors = [attr.name for attr in desc.attrs if ATTR_FIELDS[attr.kind] in ("var", "vars")]
-    return _with_tensor_attributes(op, [name for name in tensors if name in meaningful])
+    return with_tensor_attributes(op, [name for name in tensors if name in meaningful])
 
 
-def _with_tensor_attributes(op: Operator, names: list[str]) -> Operator:
+def with_tensor_attributes(op: Operator, names: list[str]) -> Operator:
     """Wraps an op whose attributes `names` hold the names of the tensors that stand for them."""
     if not names:
         return op

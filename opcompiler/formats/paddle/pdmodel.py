@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from opcompiler.formats.paddle import pdiparams, training, weights
+from opcompiler.formats.paddle import scalars, training, weights
 from opcompiler.formats.paddle.blocks import structured
 from opcompiler.formats.paddle.operators import operator
 from opcompiler.formats.paddle.schema import Kind, ProgramDesc
-from opcompiler.formats.paddle.weights import Layout, State
+from opcompiler.formats.paddle.weights import Layout
 from opcompiler.formats.schema import parse
 from opcompiler.framework import Program, Variable
 from opcompiler.ir import files
@@ -62,36 +62,14 @@ def read(path: Path, given: Path | None) -> tuple[Archive[Program], Layout]:
     stored = [variable for variable in block.vars.values() if variable.persistable]
     used = _names(block.ops).union(found.fetch_names)
     needed = [variable for variable in stored if variable.name in used]
-    state, layout = {}, Layout.COMBINED
+    state: weights.State = {}
+    layout = Layout.COMBINED
     if stored or given:
         suffixes = weights.SUFFIXES[::-1] if spare else weights.SUFFIXES
         place = weights.find(path, given, (variable.name for variable in needed), suffixes)
-        layout = weights.layout_of(place)
-        if layout is Layout.SEPARATE:
-            there = [
-                x for x in stored if x.name in used or weights.file_of(place, x.name).is_file()
-            ]
-            state = weights.read_separate(place, there)
-        elif layout is Layout.PICKLED:
-            state = weights.read_pickled(place, (variable.name for variable in needed))
-            there = [x for x in stored if x.name in used or x.name in state]
-            with files.about(place):
-                state = weights.chosen(state, there)
-        else:
-            state = _read_combined(place, [stored + spare, stored, needed])
+        state, layout = weights.read(place, stored, needed, spare), weights.layout_of(place)
     state = {name: value for name, value in state.items() if name in block.vars}
     return Archive(found.program, state, found.feed_names, found.fetch_names), layout
-
-
-def _read_combined(path: Path, guesses: list[list[Variable]]) -> State:
-    """A file does not say if it is from `save_persistables` or `save_params`; its size does."""
-    refusals = []
-    for variables in guesses:
-        try:
-            return pdiparams.read(path, variables)
-        except InvalidValueError as error:
-            refusals.append(error)
-    raise refusals[0]
 
 
 def _description(desc: Any, file_name: str) -> Description:
@@ -116,7 +94,7 @@ def _description(desc: Any, file_name: str) -> Description:
     if len(forward) < len(whole):
         for name in training.stopped(forward, variables):
             variables[name].stop_gradient = True
-    ops = structured([forward, *blocks[1:]], variables)
+    ops = structured(scalars.as_declared([forward, *blocks[1:]], variables), variables)
     ops = [op for op in ops if op.type not in ("feed", "fetch")]
 
     program = Program()

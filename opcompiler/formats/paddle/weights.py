@@ -37,6 +37,29 @@ def layout_of(path: Path) -> Layout:
     return Layout.PICKLED if pdparams.is_pdparams(head_of(path)) else Layout.COMBINED
 
 
+def read(
+    place: Path, stored: Sequence[Variable], needed: Sequence[Variable], spare: Sequence[Variable]
+) -> State:
+    """The `needed` values and any others of `stored`. A combined file may hold `spare` ones too."""
+    layout = layout_of(place)
+    names = {variable.name for variable in needed}
+    if layout is Layout.SEPARATE:
+        there = [x for x in stored if x.name in names or file_of(place, x.name).is_file()]
+        return read_separate(place, there)
+    if layout is Layout.PICKLED:
+        state = read_pickled(place, names)
+        with files.about(place):
+            return chosen(state, [x for x in stored if x.name in names or x.name in state])
+    # A file does not say if it is from `save_persistables` or `save_params`; its size does.
+    refusals = []
+    for variables in ([*stored, *spare], stored, needed):
+        try:
+            return pdiparams.read(place, variables)
+        except InvalidValueError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
 def file_of(folder: Path, name: str) -> Path:
     """Where a weight has its own file. The name comes from a model, and is not trusted."""
     parts = PureWindowsPath(name)  # Which knows both separators, and drives.

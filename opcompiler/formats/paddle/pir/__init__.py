@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from opcompiler.formats.paddle import pdiparams, training
+from opcompiler.formats.paddle import training
 from opcompiler.formats.paddle import weights as layouts
 from opcompiler.formats.paddle.pir import nodes
 from opcompiler.formats.paddle.pir.translation import Translation, without_spare_fills
@@ -28,15 +28,7 @@ def read(path: Path, weights: Path | None) -> Archive[Program]:
     if stored or weights:
         names = [variable.name for variable in stored]
         place = layouts.find(path, weights, names, [".pdiparams", ".pdparams"])
-        match layouts.layout_of(place):
-            case layouts.Layout.COMBINED:
-                state = pdiparams.read(place, stored)
-            case layouts.Layout.SEPARATE:
-                state = layouts.read_separate(place, stored)
-            case layouts.Layout.PICKLED:
-                found = layouts.read_pickled(place, names)
-                with files.about(place):
-                    state = layouts.chosen(found, stored)
+        state = layouts.read(place, stored, stored, ())
     return dataclasses.replace(contents, state=state)
 
 

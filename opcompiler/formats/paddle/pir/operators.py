@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from opcompiler.formats.paddle.operators import _with_tensor_attributes
+from opcompiler.formats.paddle.operators import with_tensor_attributes
 from opcompiler.formats.paddle.pir.nodes import Node
 from opcompiler.formats.paddle.pir.table import TABLE, Entry
 from opcompiler.formats.schema import shortest
@@ -98,7 +98,7 @@ def _by_entry(
     outputs = {k: xs for k, xs in zip(entry.results, results, strict=False) if xs and k != "-"}
     attrs = _exact(entry.type, attrs)
     op = dataclasses.replace(op, type=entry.type, inputs=inputs, outputs=outputs, attrs=attrs)
-    return _with_tensor_attributes(op, late)
+    return with_tensor_attributes(op, late)
 
 
 def _exact(op_type: str, attrs: dict[str, Attribute]) -> dict[str, Attribute]:
