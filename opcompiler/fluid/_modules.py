@@ -12,7 +12,7 @@ from opcompiler.lowering import registry
 
 _INSTEAD = {
     "dygraph enable_dygraph": "build a Program, or run ops at once after oc.disable_static()",
-    "ParallelExecutor DistributeTranspiler transpiler": "use Executor, with mesh=... for several devices",
+    "ParallelExecutor DistributeTranspiler transpiler": "use Executor, which takes a mesh",
     "py_reader create_py_reader_by_data read_file double_buffer DatasetFactory": (
         "use fluid.io.DataLoader.from_generator, and feed what it yields"
     ),
