@@ -1,6 +1,7 @@
 """The compiled forms of a plan's stages: the most recent ones in memory, and others on disk."""
 
-import collections
+import dataclasses
+import itertools
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -38,31 +39,38 @@ class Signature(NamedTuple):
     types: tuple[Any, ...]
 
 
+_clock = itertools.count()
+
+
+@dataclasses.dataclass(slots=True)
+class Kept:
+    """A compiled stage, or None once it has been let go."""
+
+    compiled: Any
+    used: int = 0
+
+    def use(self) -> Any:
+        self.used = next(_clock)
+        return self.compiled
+
+
 class Stages:
     """`jitted` makes a new `jax.jit` function each time, so that JAX's caches let go with ours."""
 
     def __init__(self, jitted: Callable[[], Any], store: disk.Store | None) -> None:
         self._jitted, self._store = jitted, store
-        self._kept: collections.OrderedDict[Signature, Any] = collections.OrderedDict()
+        self.kept: dict[Signature, Kept] = {}
         self._latest: dict[int, tuple[Signature, dict[str, str]]] = {}  # For each step.
         self._lock = threading.Lock()
-
-    def recall(self, signature: Signature) -> Any:
-        """The compiled stage, if it is in memory."""
-        try:
-            self._kept.move_to_end(signature)
-            return self._kept[signature]
-        except KeyError:
-            return None
 
     def get(self, position: Any, *arguments: Any, report: Report) -> Any:
         """The compiled stage for these arguments."""
         signature = signature_of(position, *arguments)
-        if compiled := self.recall(signature):
+        if (kept := self.kept.get(signature)) and (compiled := kept.use()):
             return compiled
         with self._lock:  # Threads that want one stage compile it once.
-            if compiled := self.recall(signature):
-                return compiled
+            if signature in self.kept:
+                return self.kept[signature].use()
             start = time.perf_counter()
             stored = compiled = self._store and self._store.read(signature)
             if not stored:
@@ -70,9 +78,9 @@ class Stages:
             seconds = time.perf_counter() - start
             if self._store and not stored and seconds >= disk.WORTH_KEEPING:
                 self._store.write(signature, compiled)
-            self._kept[signature] = compiled
-            if len(self._kept) > MOST_KEPT:
-                self._kept.popitem(last=False)
+            self.kept[signature] = Kept(compiled, next(_clock))
+            if len(self.kept) > MOST_KEPT:
+                self.kept.pop(min(self.kept, key=lambda key: self.kept[key].used)).compiled = None
             cause = self._cause(signature, arguments)
         report(position.step, Compilation(cause, seconds, bool(stored)))
         return compiled

@@ -18,14 +18,15 @@ from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, RunError
 from opcompiler.lod import from_ragged
 from opcompiler.lowering.call import first_line
-from opcompiler.lowering.executable import START, Executable, Result
+from opcompiler.lowering.executable import Executable, Result
 from opcompiler.lowering.plan import Plan, make_plan
 from opcompiler.lowering.ragged import Ragged
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.spread import Spread, put
-from opcompiler.lowering.stages import MOST_KEPT, Compilation, signature_of
+from opcompiler.lowering.stages import MOST_KEPT, Compilation
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
+from opcompiler.shortcut import Shortcut
 from opcompiler.validation import check_type
 
 
@@ -163,34 +164,24 @@ class Executor:
         self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
     ) -> list[Any]:
         cache, request = program._cache(), (names, self._options)
-        signature = jax.default_matmul_precision.value, feeds.signature(feed)
-        shortcuts = cache.get(request) or cache.setdefault(request, {})
-        if (shortcut := shortcuts.get(signature)) and (compiled := shortcut()):
-            fetches: list[Any] = compiled(feed, {})[0]
+        scope, types = program._scope(scope), feeds.signature(feed)
+        signature = jax.default_matmul_precision.value, program.random_seed, types
+        shortcuts: dict[Any, Shortcut | None] = cache.get(request) or cache.setdefault(request, {})
+        shortcut = shortcuts.get(signature)
+        if shortcut and (fetches := shortcut.run(feed, scope)) is not None:
             return fetches
         key = request, feeds.fed_names(feed)
         executable = cache.get(key) or cache.setdefault(
             key, self._executable(make_plan(program.global_block(), feed, names))
         )
         with jax.enable_x64(True):
-            fetches, effects = self._run(executable, program, feed, program._scope(scope))
-        if effects is None and signature[1] and self._takes_as_it_is(executable.plan, feed):
-            # On a small program, checking the feed and entering 64-bit mode take a fifth of
-            # the time. This feed passed, so one like it can go straight to the same code.
-            first = signature_of(START, feed, {})
-            if (compiled := executable.stages.recall(first)) and compiled.out_info[1] is None:
-                if len(shortcuts) >= MOST_KEPT:
-                    shortcuts.clear()
-                shortcuts[signature] = functools.partial(executable.stages.recall, first)
+            fetches, _ = self._run(executable, program, feed, scope)
+        is_plain = types is not None and not (self._buckets or isinstance(self._device, Spread))
+        if is_plain and (shortcut or signature not in shortcuts):
+            if len(shortcuts) >= MOST_KEPT:
+                shortcuts.clear()
+            shortcuts[signature] = Shortcut.after(executable, feed, scope)
         return fetches
-
-    def _takes_as_it_is(self, plan: Plan, feed: feeds.Feed) -> bool:
-        is_plain = not (plan.state or self._buckets or isinstance(self._device, Spread))
-        return (
-            is_plain
-            and feed.keys() == plan.feeds.keys()
-            and all(x.dtype.isnative and x.dtype.itemsize < 8 for x in feed.values())
-        )
 
     def _watch(
         self,
@@ -226,7 +217,7 @@ class Executor:
         report = functools.partial(self._log.add, program)
 
         def run(carried: Values) -> Result:
-            fetches, effects = executable.run(values, carried, scope._store, report)
+            fetches, effects = executable.run(values, carried, scope._carry, report)
             if before_checks:
                 before_checks(fetches)
             if effects is not None:

@@ -28,6 +28,7 @@ class Scope(MutableMapping[str, jax.Array]):
         self._lent: set[str] = set()  # Held outside too, so a run must not update them in place.
         self._device: Any = None  # Or a Spread.
         self._lock = threading.RLock()  # Held all through a run that changes the scope.
+        self._edition = object()  # Is replaced whenever the names, types or device may change.
         self._readers = 0  # How many other runs are under way.
         # The seeds that have started the random state, each with the programs that it did so for.
         # None if the state was set outright, which outranks a program's seed.
@@ -45,11 +46,14 @@ class Scope(MutableMapping[str, jax.Array]):
         with self._lock:
             self._arrays[name] = _placed(name, array.astype(dtype, copy=False), self._home())
             self._lent.add(name)
+            self._edition = object()
             if name == RANDOM_STATE:
                 self._seeded = None
 
     def __delitem__(self, name: str) -> None:
-        del self._arrays[name]
+        with self._lock:
+            del self._arrays[name]
+            self._edition = object()
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -94,6 +98,7 @@ class Scope(MutableMapping[str, jax.Array]):
         self._require(plan)
         if not (plan.feeds or plan.state or plan.fetches):  # A startup program begins a new run.
             self._seeded, lineage = set(), _EVERY_PROGRAM
+            self._edition = object()
         if plan.is_random:
             self._start_random_state(seed, lineage)
 
@@ -112,19 +117,25 @@ class Scope(MutableMapping[str, jax.Array]):
         if device is not self._device and device != self._device:
             arrays = {name: _placed(name, x, device) for name, x in sorted(self._arrays.items())}
             self._arrays.update(arrays)
-            self._device = device
+            self._device, self._edition = device, object()
 
     def _read(self, names: Iterable[str]) -> dict[str, jax.Array]:
         return {name: self._arrays[name] for name in names}
 
     def _surrender(self, names: Iterable[str]) -> dict[str, jax.Array]:
         """Values whose memory a run may reuse."""
-        arrays = self._read(names)
-        return {k: x.copy() if self._readers or k in self._lent else x for k, x in arrays.items()}
+        arrays, shared = self._arrays, self._arrays if self._readers else self._lent
+        return {name: arrays[name].copy() if name in shared else arrays[name] for name in names}
 
-    def _store(self, arrays: Mapping[str, jax.Array]) -> None:
+    def _carry(self, arrays: Mapping[str, jax.Array]) -> None:
+        """Takes back what was surrendered, with new values of the same types."""
         self._arrays.update(arrays)
         self._lent.difference_update(arrays)
+
+    def _store(self, arrays: Mapping[str, jax.Array]) -> None:
+        if arrays:
+            self._carry(arrays)
+            self._edition = object()
 
 
 def _placed(name: str, array: Any, device: Any) -> jax.Array:

@@ -40,7 +40,7 @@ def test_every_layer_is_listed():
 
 def test_every_loss_optimizer_and_metric_is_described():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    for module in (oc.losses, oc.optimizer, oc.metrics, oc.testing, oc.tf):
+    for module in (oc.losses, oc.optimizer, oc.metrics, oc.testing, oc.tf, oc.debug):
         assert set(module.__all__) <= set(re.findall(r"`(\w+)", text))
 
 

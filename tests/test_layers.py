@@ -120,8 +120,5 @@ def test_check_finite_and_unscale():
 
 def test_every_layer_is_tested():
     elsewhere = {"check_finite_and_unscale", "create_global_var", "create_parameter", "data", "fc"}
-    assert set(layers.__all__) - CALLS.keys() == elsewhere | {
-        "cond",
-        "rank_attention",
-        "while_loop",
-    }
+    elsewhere |= {"cond", "rank_attention", "while_loop"}
+    assert set(layers.__all__) - CALLS.keys() == elsewhere

@@ -73,7 +73,7 @@ def test_the_batch_is_really_split():
     executor = oc.Executor(mesh=mesh(4))
     assert_close(executor.run(feed={"x": noise(8, 2)}, fetch_list=[y])[0], noise(8, 2).mean())
     (executable,) = (x for x in oc.default_main_program()._cache().values() if hasattr(x, "stages"))
-    (compiled,) = executable.stages._kept.values()
+    (compiled,) = (kept.compiled for kept in executable.stages.kept.values())
     assert "f32[2,2]" in compiled.as_text()
     assert "all-reduce" in compiled.as_text()
 

@@ -81,6 +81,23 @@ def test_training_holds_no_more_arrays_as_it_goes_and_a_dropped_program_is_freed
     assert gone() is None
 
 
+def test_a_repeated_run_notices_what_has_changed_in_the_scope():
+    w = layers.create_global_var([2], 1, "float32", persistable=True)
+    y = apply("gather", {"X": w, "Index": oc.data("i", [1], "int64")})
+    layers.assign(w + 1, w)
+    start()
+    scope, feed = oc.global_scope(), {"i": np.array([1])}
+    assert [run([y], **feed)[0].item() for _ in range(3)] == [1, 2, 3]
+    held = scope[w.name]
+    with pytest.raises(IndexError):
+        run([y], i=np.array([2**32]))
+    assert (run([y], **feed)[0].item(), held.tolist()) == (4, [4, 4])
+    scope[w.name] = floats(7, 8)
+    assert run([y], **feed)[0].item() == 8
+    with oc.scope_guard(oc.Scope()), pytest.raises(oc.Error, match="run the startup program"):
+        run([y], **feed)
+
+
 def test_buckets_of_rows_change_no_result():
     x, y = oc.data("x", [None, 3]), oc.data("y", [None, 1])
     guess = layers.fc(x, 1, param_attr="w", bias_attr=False)

@@ -84,7 +84,7 @@ def test_steps_sum_the_rows_that_repeat(reference, ragged):
 
 def scratch_bytes():
     (executable,) = (x for x in oc.default_main_program()._cache().values() if hasattr(x, "stages"))
-    (compiled,) = executable.stages._kept.values()
+    (compiled,) = (kept.compiled for kept in executable.stages.kept.values())
     memory = compiled.memory_analysis()
     return memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
 
