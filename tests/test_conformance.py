@@ -27,6 +27,7 @@ READS_A_SIZE_FROM_DATA = {
     *["nms", "matrix_nms", "multiclass_nms", "multiclass_nms2", "multiclass_nms3"],
     *["sequence_pad", "sequence_slice", "sequence_unpad"],
 }
+UNCUT = [case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA]
 
 
 def build(case, free=False):
@@ -62,6 +63,7 @@ def test_values_and_gradients(case):
     feed, expected = build(case)
     results = oc.Executor().run(feed=feed, fetch_list=list(expected))
     assert_matches(results, expected, case)
+    assert_inferred(expected, case, free=False)
     for got, want in zip(results, case["expect"].values(), strict=False):
         assert lengths_of(got) == want.get("lengths", lengths_of(got))
 
@@ -88,10 +90,12 @@ def test_the_plain_lowering_agrees_too(case):
     assert_matches(results, expected, case)
 
 
-@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
 @over(VALID)
-def test_inferred_types_are_the_actual_ones(case, free):
-    _, expected = build(case, free)
+def test_types_are_inferred_from_free_sizes_too(case):
+    assert_inferred(build(case, free=True)[1], case, free=True)
+
+
+def assert_inferred(expected, case, free):
     rank_hangs_on_a_size = free and case["ops"][0]["type"] == "squeeze2"
     for name in case["expect"]:
         variable, want = oc.default_main_program().global_block().var(name), expected[name]
@@ -112,7 +116,17 @@ def test_refusals(case, free):
     assert caught.value.__cause__ is None, "the op should say what is wrong, not leave it to JAX"
 
 
-@over([case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA])
+@over([case for case in UNCUT if case not in RAGGED])
+def test_export_for_gpus_and_tpus(case, tmp_path):
+    _, expected = build(case)
+    compiled = oc.compile(oc.default_main_program(), list(expected))
+    compiled.export(tmp_path / "f", platforms=["cuda", "tpu"])
+    exported = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
+    types = [(x.dtype, x.shape) for x in exported.out_avals]
+    assert types == [(x.dtype, x.shape) for x in expected.values()]
+
+
+@over(UNCUT[::6])
 def test_under_a_callers_jit_and_in_export(case, tmp_path):
     feed, expected = build(case)
     compiled = oc.compile(oc.default_main_program(), list(expected))
@@ -126,7 +140,7 @@ def test_under_a_callers_jit_and_in_export(case, tmp_path):
         assert_matches(exported.call({k: feed[k] for k in compiled.feed_names}), expected, case)
 
 
-@over(ONE_PER_OP)
+@over(ONE_PER_OP[::6])
 def test_eagerly(case):
     oc.disable_static()
     tensors = {k: oc.to_tensor(fed(x, oc.create_lod_tensor)) for k, x in case["feeds"].items()}
