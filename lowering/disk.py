@@ -102,12 +102,8 @@ class Store:
     @functools.cached_property
     def _fingerprint(self) -> str | None:
         """None if the plan has a user's op or gradient, whose Python may depend on anything."""
-        for op in with_nested(self._ops):
-            if op.type != registry.GRADIENTS:
-                definition = registry.definition(op)
-                module = getattr(definition.function, "__module__", None) or ""
-                if definition.gradient or not module.startswith(f"{__package__}."):
-                    return None
+        if not all(map(registry.is_built_in, with_nested(self._ops))):
+            return None
         plan, device = self._plan, self._device
         return _digest(
             [dataclasses.replace(op, origin="") for op in self._ops],

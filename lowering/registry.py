@@ -139,6 +139,7 @@ def _check_slots(side: str, given: Slots, known: Collection[str]) -> None:
 
 
 _OPS: dict[str, OpDef] = {}
+_BUILT_IN: set[OpDef] = set()
 revision = 0
 """Grows when an op or its gradient is replaced, so that compiled code can tell it is stale."""
 
@@ -188,6 +189,15 @@ def amend(op_type: str, **fields: Any) -> None:
     global revision
     _OPS[op_type] = dataclasses.replace(definition(Operator(op_type, {}, {}, {})), **fields)
     revision += 1
+
+
+def seal() -> None:
+    """Takes the definitions so far to be the compiler's own."""
+    _BUILT_IN.update(_OPS.values())
+
+
+def is_built_in(op: Operator) -> bool:
+    return op.type == GRADIENTS or definition(op) in _BUILT_IN
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

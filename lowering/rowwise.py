@@ -7,13 +7,16 @@ padding is masked there. Anything else cuts the program, to go on without paddin
 
 import dataclasses
 import enum
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn
 
+from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering import context, jaxprs
 from opcompiler.lowering.checks import Size, UndecidedError, is_free
 from opcompiler.lowering.ragged import Ragged, is_padded, like, masked, rows_of
@@ -21,8 +24,11 @@ from opcompiler.lowering.ragged import Ragged, is_padded, like, masked, rows_of
 Lowering: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 (_ROWS,) = jax.export.symbolic_shape("rows")
-_NEUTRAL = {"reduce_sum": 0, "reduce_prod": 1, "reduce_and": 1, "reduce_or": 0, "dot_general": 0}
-_BLIND_TO_REPEATS = {"reduce_max", "reduce_min"}
+_NEUTRAL = {
+    **dict.fromkeys(["reduce_sum", "reduce_or", "dot_general"], 0.0),
+    **dict.fromkeys(["reduce_prod", "reduce_and"], 1.0),
+    **{"reduce_max": -math.inf, "reduce_min": math.inf},
+}
 
 
 class _Need(enum.IntEnum):
@@ -157,9 +163,9 @@ class _Trace:
             if eqn.primitive.name == "dim_as_value":
                 dtype = eqn.outvars[0].aval.dtype  # type: ignore[attr-defined]
                 return [_substituted(eqn.params["dim"], count).astype(dtype)]
-            if _need(eqn) == _Need.MASK and eqn.primitive.name in _NEUTRAL:
+            if _need(eqn) == _Need.MASK:
                 operands = [
-                    masked(x, _substituted(shape[0], count), _NEUTRAL[eqn.primitive.name])
+                    masked(x, _substituted(shape[0], count), _neutral(eqn, x.dtype))
                     if _has_rows(shape)
                     else x
                     for x, shape in zip(operands, _shapes(eqn.invars), strict=True)
@@ -171,6 +177,14 @@ class _Trace:
         outputs, outcomes = jax.tree.unflatten(self.structure, results)
         self.here.checks += zip((error for error, _ in self.inner.checks), outcomes, strict=True)
         return dict(outputs)
+
+
+def _neutral(eqn: JaxprEqn, dtype: DType) -> float:
+    value = _NEUTRAL[eqn.primitive.name]
+    if is_floating(dtype):
+        return value
+    low, high = (0, 1) if dtype == "bool" else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
+    return min(max(value, low), high)
 
 
 def _shapes(variables: Sequence[Any]) -> list[tuple[Size, ...]]:
@@ -186,7 +200,7 @@ def _need(eqn: JaxprEqn) -> _Need:
     if not any(map(_has_rows, taken)):
         return _Need.NOTHING
     if not all(map(_has_rows, given)):
-        return _Need.MASK if name in _NEUTRAL or name in _BLIND_TO_REPEATS else _Need.CUT
+        return _Need.MASK if name in _NEUTRAL else _Need.CUT
     return _Need.CUT if _crosses_rows(eqn, list(map(_has_rows, taken))) else _Need.NOTHING
 
 

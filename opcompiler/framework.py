@@ -28,6 +28,8 @@ from opcompiler.lowering.ragged import Ragged
 from opcompiler.origin import user_line
 from opcompiler.scope import Scope, global_scope
 
+registry.seal()
+
 _NARROW_FLOATS = set(map(as_dtype, ["bfloat16", "float16", "float32"]))
 
 

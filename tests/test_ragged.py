@@ -118,6 +118,18 @@ def test_dense_ops_do_not_see_the_padding(name, compiles):
     assert len(compiles) == 1 or not uncut
 
 
+def test_an_op_of_the_users_does_not_either(own_registry, compiles):
+    @oc.register_op("spread", inputs=["X", "Ids"], outputs=["Out"])
+    def spread(x, ids):
+        return (x.max(0) - x.min(0)) * (ids.max() - ids.min()).astype(x.dtype) / x.shape[0]
+
+    x, ids = variable("x", [None, 1]), oc.data("ids", [None], "int64")
+    y = apply("spread", {"X": x, "Ids": ids})
+    feed = {"x": ragged(floats([2], [1], [7]), [3]), "ids": ragged(np.array([-9, -4, -3]), [3])}
+    value, grad = run([y, *oc.gradients(y, x)], **feed)
+    assert (value.tolist(), grad.tolist(), len(compiles)) == ([12], [[0], [-2], [2]], 1)
+
+
 def test_a_result_keeps_its_sequences_and_state_does_not():
     x = oc.data("x", [None, 4], lod_level=1)
     kept = layers.assign(x, layers.create_global_var([9, 4], 0, "float32", persistable=True))
