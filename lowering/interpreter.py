@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from opcompiler.ir.dtypes import is_floating
 from opcompiler.ir.errors import Error, InvalidValueError, NumericsError
 from opcompiler.ir.program import Operator, with_nested
 from opcompiler.lowering import keys, numerics
-from opcompiler.lowering.call import call, explain, label
+from opcompiler.lowering.call import call, label
 from opcompiler.lowering.checks import require_same_dtype, require_shape
 from opcompiler.lowering.context import Context, HostArray, Wait
+from opcompiler.lowering.differentiation import blaming, floating, gradient_of, stop_gradients
 from opcompiler.lowering.folding import Folder
 from opcompiler.lowering.plan import Plan, draws_random_numbers
 from opcompiler.lowering.ragged import Ragged, count_of, is_padded, like, masked, resized, rows_of
@@ -196,7 +195,7 @@ class Interpreter:
             stops.append(name in self.plan.detached)
         value: jax.Array = self.values[name]
         if any(stops):
-            value = like(value, _stop_gradients(rows_of(value), tuple(stops)))
+            value = like(value, stop_gradients(rows_of(value), tuple(stops)))
         return value
 
     def _nudged(self, values: Values) -> Values:
@@ -224,18 +223,18 @@ class Interpreter:
             child.nudges = (*self.nudges, {k: v for k, v in variables.items() if k in inner})
             child.run(step.forward)
             live = [name for name in targets if name in step.varying and name not in step.stopped]
-            return _floating({name: child.values.get(name) for name in live}), child.progress
+            return floating({name: child.values.get(name) for name in live}), child.progress
 
-        variables = _floating({name: self.values[name] for name in inputs if name not in inner})
+        variables = floating({name: self.values[name] for name in inputs if name not in inner})
         if self.checks_numerics:
             variables[_PROBE] = numerics.Probe.blank(with_nested(operators(step.forward)))
         if not inner.isdisjoint(inputs):
             # An input made along the way is differentiated through a zero that is added to it.
             types = jax.eval_shape(forward, variables)[1].values
-            made = _floating({name: types.get(name) for name in inputs if name in inner})
+            made = floating({name: types.get(name) for name in inputs if name in inner})
             variables |= {name: jnp.zeros(x.shape, x.dtype) for name, x in made.items()}
 
-        results, pull_back, progress = _blaming(op, jax.vjp)(forward, variables, has_aux=True)
+        results, pull_back, progress = blaming(op, jax.vjp)(forward, variables, has_aux=True)
         self.progress.checks += progress.checks
         self.progress.outcomes += progress.outcomes
         self.progress.pause, self.progress.asked = progress.pause, progress.asked
@@ -244,9 +243,9 @@ class Interpreter:
 
         self.values |= progress.values
         with jax.named_scope(label(op)):
-            cotangents = _blaming(op, self._cotangents)(op, results)
+            cotangents = blaming(op, self._cotangents)(op, results)
         try:
-            (grads,) = _blaming(op, pull_back)(cotangents)
+            (grads,) = blaming(op, pull_back)(cotangents)
         except Wait as wait:  # For a gradient that the host works out.
             self.progress.pause, self.progress.asked = wait.args
             return {}
@@ -254,7 +253,7 @@ class Interpreter:
             self._report(Check(member, NumericsError, message), outcome)
         with jax.named_scope(label(op)):
             outputs = {
-                grad: _gradient_of(self.values[name], grads.get(name))
+                grad: gradient_of(self.values[name], grads.get(name))
                 for grad, name in zip(op.outputs["Grads"], inputs, strict=True)
             }
         return {**progress.values, **self._nudged(outputs)}
@@ -284,44 +283,3 @@ class Interpreter:
         outcome = jnp.array([found == wanted, found], jnp.int64)
         self._report(Check(op, InvalidValueError, message), outcome)
         return resized(rows, target.shape[0])
-
-
-def _floating(values: Mapping[str, Any]) -> Values:
-    return {k: rows_of(x) for k, x in values.items() if x is not None and is_floating(x.dtype)}
-
-
-def _gradient_of(x: Any, rows: jax.Array | None) -> Any:
-    gradient = like(x, jnp.zeros_like(rows_of(x)) if rows is None else rows)
-    return gradient.refilled() if is_padded(gradient) else gradient
-
-
-def _blaming(op: Operator, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a part of a gradient, so that a failure that names no op yet names `op`."""
-
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            if isinstance(error, Error) and error.op_type:
-                raise
-            raise explain(error, op, {}) from error
-
-    return wrapped
-
-
-def _stop_gradients(x: jax.Array, stops: tuple[bool, ...]) -> jax.Array:
-    """Stops some of the nested gradients that pass through `x`; `stops` has the innermost first."""
-    if not any(stops) or not is_floating(x.dtype):
-        return x
-    if all(stops):
-        return lax.stop_gradient(x)
-
-    # Only the innermost gradient uses a custom rule. Those around it differentiate the rule's body.
-    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        tangent = jax.tree.map(jnp.zeros_like, primals[0]) if stops[0] else tangents[0]
-        return _stop_gradients(primals[0], stops[1:]), tangent
-
-    identity = jax.custom_jvp(lambda x: x)
-    identity.defjvp(rule)
-    result: jax.Array = identity(x)
-    return result

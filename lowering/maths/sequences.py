@@ -16,7 +16,7 @@ Cell: TypeAlias = Callable[[Any, Array, Array, Array], Array]
 """From weights, and a state and an input row for each sequence, and the step, to the next state."""
 
 
-def take(x: Array, indices: Array) -> Array:
+def pick(x: Array, indices: Array) -> Array:
     """Rows of `x`. An index out of range gives zeros, even if there are no rows."""
     if x.shape[0] == 0:
         return jnp.zeros((*indices.shape, *x.shape[1:]), x.dtype)
@@ -25,7 +25,7 @@ def take(x: Array, indices: Array) -> Array:
 
 def positions(x: Ragged) -> Array:
     """The place of each row in its sequence."""
-    return jnp.arange(x.shape[0], dtype=jnp.int32) - take(x.starts, x.owners)
+    return jnp.arange(x.shape[0], dtype=jnp.int32) - pick(x.starts, x.owners)
 
 
 def in_rows_of(values: Ragged | Array, x: Ragged | Array, name: str) -> Array:
@@ -85,7 +85,7 @@ def _recur(
 ) -> Array:
     def advance(step: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         at = _rows_at(step, stride, first, lengths)
-        state = cell(weights, carry[0], take(rows, at), step)
+        state = cell(weights, carry[0], pick(rows, at), step)
         return state, _put(carry[1], at, state)
 
     states = jnp.zeros((rows.shape[0], *initial.shape[1:]), initial.dtype)
@@ -107,9 +107,9 @@ def _backward(cell: Cell, stride: int, saved: Any, cotangents: Array) -> tuple[A
     def retreat(count: Array, grads: Any) -> Any:
         step = longest - 1 - count
         at, before = (_rows_at(t, stride, first, lengths) for t in (step, step - 1))
-        state = jnp.where(step == 0, initial, take(states, before))
-        _, pull_back = jax.vjp(lambda w, h, x: cell(w, h, x, step), weights, state, take(rows, at))
-        of_weights, of_state, of_rows = pull_back(grads[1] + take(cotangents, at))
+        state = jnp.where(step == 0, initial, pick(states, before))
+        _, pull_back = jax.vjp(lambda w, h, x: cell(w, h, x, step), weights, state, pick(rows, at))
+        of_weights, of_state, of_rows = pull_back(grads[1] + pick(cotangents, at))
         return jax.tree.map(jnp.add, grads[0], of_weights), of_state, _put(grads[2], at, of_rows)
 
     zeros = jax.tree.map(jnp.zeros_like, (weights, initial, rows))

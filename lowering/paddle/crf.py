@@ -18,7 +18,7 @@ from opcompiler.lowering.checks import (
     require_size,
 )
 from opcompiler.lowering.context import any_size, check, static_value, types_only
-from opcompiler.lowering.maths.sequences import Spans, in_rows_of, recur, take
+from opcompiler.lowering.maths.sequences import Spans, in_rows_of, pick, recur
 from opcompiler.lowering.ragged import Ragged, like, owners, rows_of
 from opcompiler.lowering.registry import Array, Float, Index, register_op
 
@@ -52,8 +52,8 @@ class _Chains:
         self.emission, self.rows = emission, rows.reshape(rows.size // tags, tags)
         self.transition, self.spans = transition, Spans(offsets[:-1], lengths)
         self.owners = owners(offsets, self.rows.shape[0])
-        self.positions = jnp.arange(self.rows.shape[0]) - take(offsets, self.owners)
-        self.real = self.positions < take(lengths, self.owners)
+        self.positions = jnp.arange(self.rows.shape[0]) - pick(offsets, self.owners)
+        self.real = self.positions < pick(lengths, self.owners)
 
     def scores(self, combine: Callable[..., Array]) -> Array:
         """For each row and tag, the scores of the paths that end there, combined into one."""
@@ -92,7 +92,7 @@ def crf_decoding(
     chains = _Chains(*lax.stop_gradient((emission, transition)), length)
 
     def back(transition: Array, following: Array, scores: Array, step: Array) -> Array:
-        onward = jnp.where(step == 0, transition[1], take(transition[2:].T, following))
+        onward = jnp.where(step == 0, transition[1], pick(transition[2:].T, following))
         return lax.argmax(scores + onward, 1, jnp.int32)
 
     start, scores = jnp.zeros_like(chains.spans.starts), chains.scores(jnp.max)
@@ -116,13 +116,13 @@ def linear_chain_crf(
     rows, (starts, lengths) = chains.rows, chains.spans
     tags = jnp.where(chains.real, chains.labels(label), 0)
     tags = checked_indices(tags, rows.shape[1], "Label")
-    previous = take(tags, jnp.arange(rows.shape[0]) - 1)
+    previous = pick(tags, jnp.arange(rows.shape[0]) - 1)
     arrivals = transition[jnp.where(chains.positions == 0, 0, previous + 2), tags]
     terms = arrivals + jnp.take_along_axis(rows, tags[:, None], 1)[:, 0]
     last, scores = starts + lengths - 1, chains.scores(jax.nn.logsumexp)
     labelled = jax.ops.segment_sum(jnp.where(chains.real, terms, 0), chains.owners, starts.shape[0])
-    labelled += transition[1, take(tags, last)]
-    every = jax.nn.logsumexp(take(scores, last) + transition[1], axis=1)
+    labelled += transition[1, pick(tags, last)]
+    every = jax.nn.logsumexp(pick(scores, last) + transition[1], axis=1)
     loss: Any = jnp.where(lengths > 0, every - labelled, 0)[:, None]
     if isinstance(x := chains.emission, Ragged):
         loss = x.per_sequence(loss)

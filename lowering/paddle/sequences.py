@@ -18,7 +18,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import any_size, check, static_value, types_only
 from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.maths.sequences import in_rows_of, lined_up, positions, take
+from opcompiler.lowering.maths.sequences import in_rows_of, lined_up, pick, positions
 from opcompiler.lowering.paddle.conventions import Ints
 from opcompiler.lowering.ragged import (
     Ragged,
@@ -63,11 +63,11 @@ def sequence_pool(
     chosen = jnp.full((lengths.shape[0], *x.shape[1:]), -1, jnp.int32)
     if pooltype == "MAX":
         rows = lax.broadcasted_iota(jnp.int32, x.shape, 0)
-        rows = jnp.where(x.rows < take(_peak(x, x.rows), x.owners), x.shape[0], rows)
+        rows = jnp.where(x.rows < pick(_peak(x, x.rows), x.owners), x.shape[0], rows)
         chosen = jnp.where(lengths > 0, -_peak(x, -rows), -1)
-        out = _total(x, jnp.where(rows == take(chosen, x.owners), x.rows, 0))
+        out = _total(x, jnp.where(rows == pick(chosen, x.owners), x.rows, 0))
     elif pooltype in ("FIRST", "LAST"):
-        out = take(x.rows, x.starts if pooltype == "FIRST" else x.lod[-1][1:] - 1)
+        out = pick(x.rows, x.starts if pooltype == "FIRST" else x.lod[-1][1:] - 1)
     else:
         size = jnp.maximum(lengths, 1).astype(x.dtype)
         out = _total(x, x.rows)
@@ -81,8 +81,8 @@ def sequence_softmax(x: RaggedFloat) -> Ragged:
     """The softmax of each sequence of single numbers."""
     require_size(math.prod(x.shape[1:]), 1, "the number of elements in a row of X")
     real = _column(x.owners < x.starts.shape[0], x.rows.ndim)
-    weights = jnp.exp(jnp.where(real, x.rows - take(_peak(x, x.rows), x.owners), 0))
-    return like(x, weights / jnp.where(real, take(_total(x, weights), x.owners), 1))
+    weights = jnp.exp(jnp.where(real, x.rows - pick(_peak(x, x.rows), x.owners), 0))
+    return like(x, weights / jnp.where(real, pick(_total(x, weights), x.owners), 1))
 
 
 @register_op("sequence_conv", inputs=["X", "Filter", "PaddingData"], outputs=["Out"])
@@ -109,15 +109,15 @@ def sequence_conv(
     require_size(filter.shape[0], contextLength * width, "axis 0 of Filter")
     shifts = jnp.arange(contextStart, contextStart + contextLength, dtype=jnp.int32)
     wanted = positions(x)[:, None] + shifts
-    past_end = wanted - take(x.lengths, x.owners)[:, None]
+    past_end = wanted - pick(x.lengths, x.owners)[:, None]
     outside = jnp.zeros((), x.dtype)
     if paddingTrainable:
         before, after = max(-contextStart, 0), max(contextStart + contextLength - 1, 0)
         require(padding is not None, "paddingTrainable needs the input PaddingData")
         assert padding is not None
         require_shape(padding, [before + after, width], "PaddingData")
-        outside = take(padding, before + jnp.where(wanted < 0, wanted, past_end))
-    inside = take(x.rows, jnp.arange(x.shape[0], dtype=jnp.int32)[:, None] + shifts)
+        outside = pick(padding, before + jnp.where(wanted < 0, wanted, past_end))
+    inside = pick(x.rows, jnp.arange(x.shape[0], dtype=jnp.int32)[:, None] + shifts)
     windows = jnp.where(((wanted >= 0) & (past_end < 0))[..., None], inside, outside)
     return like(x, windows.reshape(x.shape[0], filter.shape[0]) @ filter)
 
@@ -125,7 +125,7 @@ def sequence_conv(
 @register_op("sequence_reverse", inputs=["X"], outputs=["Y"])
 def sequence_reverse(x: Ragged) -> Ragged:
     """Each sequence backwards."""
-    return like(x, take(x.rows, take(x.lod[-1][1:], x.owners) - 1 - positions(x)))
+    return like(x, pick(x.rows, pick(x.lod[-1][1:], x.owners) - 1 - positions(x)))
 
 
 @register_op("sequence_expand", inputs=["X", "Y"], outputs=["Out"])
@@ -139,7 +139,7 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     room = y.shape[0] if level == levels - 1 else y.lod[level + 1].shape[0] - 1
     copies = Ragged(owners(y.lod[level], room), (y.lod[level],), counts)
     if not (isinstance(x, Ragged) and x.lod):
-        rows = take(lined_up(x, copies, "X"), copies.rows)
+        rows = pick(lined_up(x, copies, "X"), copies.rows)
         return rows if counts is None else Ragged(rows, (), counts[1:])
 
     require(len(x.lod) == 1, f"X has {len(x.lod)} levels, expected at most 1")
@@ -148,14 +148,14 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     # Reading only the next power of two keeps the number of compiled programs small.
     size = capacity(1 << static_value(32 - lax.clz(jnp.maximum(offsets[-1] - 1, 0))).item())
     out = Ragged(jnp.zeros(size), (offsets,), jnp.stack([count_of(copies), offsets[-1]]))
-    return like(out, take(x.rows, take(take(starts, copies.rows), out.owners) + positions(out)))
+    return like(out, pick(x.rows, pick(pick(starts, copies.rows), out.owners) + positions(out)))
 
 
 @register_op("sequence_expand_as", inputs=["X", "Y"], outputs=["Out"])
 def sequence_expand_as(x: Ragged | Array, y: Ragged) -> Ragged:
     """Repeats each row of X for the length of a sequence of Y."""
     require_min_rank(rows_of(x), 2, "X")
-    return like(y, take(lined_up(x, y, "X"), y.owners))
+    return like(y, pick(lined_up(x, y, "X"), y.owners))
 
 
 @register_op("sequence_pad", inputs=["X", "PadValue"], outputs=["Out", "Length"])
@@ -176,7 +176,7 @@ def sequence_pad(
     steps = jnp.arange(padded_length, dtype=jnp.int32)
     inside = jnp.expand_dims(steps < x.lengths[:, None], range(2, x.rows.ndim + 1))
     filler = lax.stop_gradient(pad_value.reshape(()) if pad_value.size == 1 else pad_value)
-    out = jnp.where(inside, take(x.rows, x.starts[:, None] + steps), filler)
+    out = jnp.where(inside, pick(x.rows, x.starts[:, None] + steps), filler)
     last = Ragged(x.rows, x.lod[-1:], None if x.counts is None else x.counts[-2:])
     return last.per_sequence(out), last.per_sequence(x.lengths.astype(jnp.int64))
 
@@ -197,7 +197,7 @@ def sequence_unpad(x: Ragged | Array, length: Ragged | Array) -> Ragged | Array:
     check(~wrong, f"Length holds {{}}, expected 0 to {steps}", (lengths * wrong).sum())
     offsets = offsets_of(lengths)
     out = Ragged(flat, (offsets,), jnp.stack([count_of(x), offsets[-1]]))
-    return like(out, take(flat, out.owners * steps + positions(out)))
+    return like(out, pick(flat, out.owners * steps + positions(out)))
 
 
 def _any_number_of(rows: Array) -> Array:
@@ -220,9 +220,9 @@ def sequence_concat(xs: Sequence[Ragged]) -> Ragged | Array:
     starts = [lined_up(x.per_sequence(x.starts), xs[0], "an input") for x in xs]
     counts = jnp.stack([count_of(xs[0].per_sequence(starts[0])), sum(map(count_of, xs))])
     pieces = Ragged(rows, (offsets_of(lengths.ravel()),))
-    sources = take((jnp.stack(starts, 1) + bases[:-1]).ravel(), pieces.owners) + positions(pieces)
+    sources = pick((jnp.stack(starts, 1) + bases[:-1]).ravel(), pieces.owners) + positions(pieces)
     is_exact = all(x.counts is None for x in xs)
-    return Ragged(take(rows, sources), (pieces.lod[0][:: len(xs)],), None if is_exact else counts)
+    return Ragged(pick(rows, sources), (pieces.lod[0][:: len(xs)],), None if is_exact else counts)
 
 
 @register_op("sequence_reshape", **_ONE)
@@ -251,7 +251,7 @@ def sequence_slice(x: Ragged, offset: Index, length: Index) -> Ragged | Array:
     offsets = offsets_of(lengths)
     counts = jnp.stack([jnp.int32(offset.size), offsets[-1]])
     out = Ragged(x.rows, (offsets,), counts)
-    return like(out, take(x.rows, take(x.starts + first, out.owners) + positions(out)))
+    return like(out, pick(x.rows, pick(x.starts + first, out.owners) + positions(out)))
 
 
 @register_op("lod_reset", inputs=["X", "Y"], outputs=["Out"])

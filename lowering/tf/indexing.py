@@ -9,7 +9,6 @@ import numpy as np
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.lowering.checks import (
-    Size,
     checked_indices,
     from_front,
     require,
@@ -57,29 +56,15 @@ def gather(params: Array, indices: Index, axis: Index, *, batch_dims: int = 0) -
     return take(params, checked_indices(indices, params.shape[chosen], "indices"))
 
 
-def _coordinates(indices: Array, shape: Sequence[Size]) -> tuple[Array, ...]:
-    """An array of positions for each leading axis of `shape`."""
-    require_min_rank(indices, 1, "indices")
-    depth = indices.shape[-1]
-    require(depth <= len(shape), f"indices has {depth} coordinates, for a rank of {len(shape)}")
-    return tuple(
-        checked_indices(indices[..., i], shape[i], f"indices[..., {i}]") for i in range(depth)
-    )
-
-
 @op("GatherNd")
 def gather_nd(params: Array, indices: Index) -> Array:
     """The slices of `params` at the coordinates along the last axis of `indices`."""
-    coordinates = _coordinates(indices, params.shape)
-    shape = indices.shape[:-1] + params.shape[len(coordinates) :]
-    if params.size == 0:
-        return jnp.zeros(shape, params.dtype)
-    return jnp.broadcast_to(params.at[coordinates].get(mode="clip"), shape)
+    return gathering.gather_nd(params, indices, "indices")
 
 
 def _targets(x: Array, indices: Array, updates: Array) -> tuple[Array, ...]:
     require_same_dtype(x, updates)
-    coordinates = _coordinates(indices, x.shape)
+    coordinates = gathering.coordinates(indices, x.shape, "indices")
     require(coordinates, "indices has no coordinates")
     require_shape(updates, indices.shape[:-1] + x.shape[len(coordinates) :], "updates")
     return coordinates
@@ -120,33 +105,10 @@ def sparse_to_dense(
     return scatter_update(jnp.broadcast_to(default, sizes), indices, values)
 
 
-def _true_positions(flags: Array) -> Array:
-    """Where a vector of flags is set. How many are decides a size."""
-    count = static_value(flags.sum(dtype=jnp.int32)).item()
-    if count == 0:
-        return jnp.zeros(0, jnp.int64)
-    places = jnp.where(flags, jnp.cumsum(flags, dtype=jnp.int32) - 1, count)
-    positions = jnp.arange(flags.size, dtype=jnp.int64)
-    return jnp.zeros(count, jnp.int64).at[places].set(positions, mode="drop")
-
-
-def _rows(x: Array, positions: Array) -> Array:
-    if positions.size == 0:
-        return jnp.zeros((*positions.shape, *x.shape[1:]), x.dtype)
-    return jnp.take(x, positions, axis=0, mode="clip")
-
-
 @op("Where")
 def where(x: Array) -> Array:
     """The int64 coordinates of the elements that are not zero, a row for each."""
-    positions = _true_positions(x.astype(bool).ravel())
-    if x.ndim == 0 or positions.size == 0:
-        return jnp.zeros((positions.size, x.ndim), jnp.int64)
-    columns = []
-    for size in reversed(x.shape[1:]):
-        columns.append(jax.lax.rem(positions, jnp.asarray(size, jnp.int64)))
-        positions = jax.lax.div(positions, jnp.asarray(size, jnp.int64))
-    return jnp.stack([positions, *reversed(columns)], axis=1)
+    return gathering.true_coordinates(x.astype(bool))
 
 
 @op("UniqueWithCounts", outputs=["y", "idx", "count"])
@@ -158,7 +120,7 @@ def unique_with_counts(x: Array, *, out_idx: DType = INT32) -> tuple[Array, Arra
     order = jnp.argsort(x, stable=True)
     earliest = order[jnp.searchsorted(x[order], x)]
     is_first = earliest == jnp.arange(x.size)
-    values = _rows(x, _true_positions(is_first))
+    values = gathering.take(x, gathering.true_positions(is_first))
     places = (jnp.cumsum(is_first, dtype=out_idx) - 1)[earliest]
     return values, places, jnp.zeros(values.size, out_idx).at[places].add(1)
 
@@ -175,8 +137,8 @@ def list_difference(x: Array, y: Array, *, out_idx: DType = INT32) -> tuple[Arra
     require_same_dtype(x, y)
     require_rank(x, 1, "x")
     require_rank(y, 1, "y")
-    positions = _true_positions(~jnp.isin(x, y))
-    return _rows(x, positions), positions.astype(out_idx)
+    positions = gathering.true_positions(~jnp.isin(x, y))
+    return gathering.take(x, positions), positions.astype(out_idx)
 
 
 _SET_OPERATIONS: dict[str, Callable[[set[int], set[int]], set[int]]] = {
@@ -221,7 +183,7 @@ def partition(data: Array, partitions: Index, *, num_partitions: int) -> list[Ar
     rows = data.reshape(partitions.size, *data.shape[partitions.ndim :])
     ids = checked_indices(partitions.ravel(), num_partitions, "partitions")
     counts = static_value(jnp.bincount(ids, length=num_partitions)).tolist()
-    return list(jax.lax.split(_rows(rows, jnp.argsort(ids, stable=True)), counts))
+    return list(jax.lax.split(gathering.take(rows, jnp.argsort(ids, stable=True)), counts))
 
 
 @op("DynamicStitch", "ParallelDynamicStitch")
