@@ -85,6 +85,11 @@ def tuned_for(platform: str) -> bool:
     return current.get().tuned_for == platform
 
 
+def differentiated() -> bool:
+    """Whether a gradient op of the program differentiates the op."""
+    return current.get().differentiated
+
+
 def types_only() -> bool:
     """Whether the program is being built, so that only the types of the op's results matter."""
     return current.get().types_only

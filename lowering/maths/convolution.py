@@ -3,16 +3,18 @@
 Filters are [out, in / groups, *spatial sizes] throughout.
 """
 
-import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from opcompiler.lowering.context import tuned_for
-from opcompiler.lowering.maths.windows import Padding, extent, positions
+from opcompiler.lowering.checks import is_free
+from opcompiler.lowering.context import differentiated, tuned_for
+from opcompiler.lowering.maths import taps
+from opcompiler.lowering.maths.kinks import with_gradient_of
+from opcompiler.lowering.maths.windows import Padding, extent, on_channels_last
 
-_MOST_TAPS = 49  # The code for a depthwise filter grows with its area, so stop at 7x7.
+_MOST_TERMS = 27  # Up to a 3x3 filter of RGB, a sum of products beats gathering the patches.
 
 
 def _layouts(rank: int, channels_last: bool) -> tuple[str, str, str]:
@@ -50,48 +52,44 @@ def convolve(
 ) -> Array:
     if _aborts_xla(filters, strides, padding):
         x, padding = _padded(x, padding, channels_last), [(0, 0)] * len(padding)
-    if x.ndim != 4 or not tuned_for("cpu"):
+    if not _is_tuned(x, filters):
         layouts = _layouts(x.ndim, channels_last)
         return lax.conv_general_dilated(
             x, filters, strides, padding, None, dilations, layouts, groups
         )
+    window = taps.window(filters.shape[2:], strides, padding, dilations)
+    return on_channels_last(lambda x: _tuned(x, filters, window, groups), x, channels_last)
 
-    # XLA cancels the transposes between neighbours, so a whole network stays channels-last.
-    x = x if channels_last else x.transpose(0, 2, 3, 1)
-    filters = filters.transpose(2, 3, 1, 0)
-    height, width, inputs_per_group, _ = filters.shape
-    # Adding up the taps one by one would lose bits in half precision.
-    if groups > 1 and inputs_per_group == 1 and height * width <= _MOST_TAPS and x.itemsize >= 4:
-        y = _depthwise(x, filters, strides, padding, dilations)
-    else:
+
+def _is_tuned(x: Array, filters: Array) -> bool:
+    return x.ndim == 4 and tuned_for("cpu") and not is_free(filters.size)
+
+
+def _tuned(x: Array, filters: Array, window: taps.Window, groups: int) -> Array:
+    outputs, inputs, height, width = filters.shape
+    _, strides, padding, dilations = zip(*window, strict=True)
+    by_tap = filters.transpose(2, 3, 1, 0)
+
+    def general() -> Array:
         layouts = ("NHWC", "HWIO", "NHWC")
-        y = lax.conv_general_dilated(x, filters, strides, padding, None, dilations, layouts, groups)
-    return y if channels_last else y.transpose(0, 3, 1, 2)
-
-
-def _depthwise(
-    x: Array, filters: Array, strides: Sequence[int], padding: Padding, dilations: Sequence[int]
-) -> Array:
-    """A sum of shifted slices, which XLA fuses into one loop, vectorised along the channels."""
-    height, width, _, outputs = filters.shape
-    windows = map(extent, (height, width), dilations)
-    rows, columns = map(positions, x.shape[1:3], windows, strides, padding)
-    if outputs != x.shape[3]:
-        x = jnp.repeat(x, outputs // x.shape[3], axis=3)
-    # Without the barrier, XLA computes whatever made `x` again for every tap.
-    x = lax.optimization_barrier(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
-
-    def tap(i: int, j: int) -> Array:
-        top, left = i * dilations[0], j * dilations[1]
-        end = (
-            x.shape[0],
-            top + extent(rows, strides[0]),
-            left + extent(columns, strides[1]),
-            outputs,
+        return lax.conv_general_dilated(
+            x, by_tap, strides, padding, None, dilations, layouts, groups
         )
-        return lax.slice(x, (0, top, left, 0), end, (1, *strides, 1)) * filters[i, j, 0]
 
-    return functools.reduce(lax.add, (tap(i, j) for i in range(height) for j in range(width)))
+    if not taps.suits(x, window):
+        return general()
+    if groups > 1 and inputs == 1:
+        x = x if outputs == groups else jnp.repeat(x, outputs // groups, axis=3)
+        depthwise = taps.depthwise_with_gradient if differentiated() else taps.convolve
+        y: Array = depthwise(x, by_tap, window)
+        return y
+    if groups == height == width == 1:
+        x = lax.slice(x := _padded(x, padding, True), (0,) * 4, x.shape, (1, *strides, 1))
+        rows = lax.collapse(x, 0, 3) @ filters.reshape(outputs, inputs).T
+        return rows.reshape(*x.shape[:3], outputs)
+    if groups == 1 and inputs * height * width <= _MOST_TERMS:
+        return with_gradient_of(general(), taps.convolve(*lax.stop_gradient((x, by_tap)), window))
+    return general()
 
 
 def convolve_transposed(
@@ -106,6 +104,12 @@ def convolve_transposed(
 ) -> Array:
     """The transpose of `convolve` with the same arguments. Negative padding extends the result."""
     inputs, per_group, *kernel = filters.shape
+    if _is_tuned(x, filters):
+        window = taps.window(kernel, strides, padding, dilations)
+        tiles = groups == 1 and all(a.taps == a.stride and a.dilation == 1 for a in window)
+        if tiles or (groups == inputs and per_group == 1 and taps.suits(x, window)):
+            tuned = _tiled if tiles else _depthwise_transposed
+            return on_channels_last(lambda x: tuned(x, filters, window), x, channels_last)
     flipped = filters.reshape(groups, inputs // groups, per_group, *kernel).swapaxes(1, 2)
     flipped = flipped.reshape(groups * per_group, inputs // groups, *kernel)
     flipped = jnp.flip(flipped, range(2, x.ndim))
@@ -115,3 +119,21 @@ def convolve_transposed(
     layouts, steps = _layouts(x.ndim, channels_last), [1] * len(kernel)
     y = lax.conv_general_dilated(x, flipped, steps, border, strides, dilations, layouts, groups)
     return _padded(y, [(-spare, 0)] * len(kernel), channels_last) if spare else y
+
+
+def _tiled(x: Array, filters: Array, window: taps.Window) -> Array:
+    """When the kernel is as large as the stride, each pixel makes a tile of its own."""
+    (batch, rows, columns, _), (_, outputs, height, width) = x.shape, filters.shape
+    tiles = lax.collapse(x, 0, 3) @ lax.collapse(filters.transpose(0, 2, 3, 1), 1)
+    tiles = tiles.reshape(batch, rows, columns, height, width, outputs).swapaxes(2, 3)
+    y = tiles.reshape(batch, rows * height, columns * width, outputs)
+    return _padded(y, [(-axis.padding[0], -axis.padding[1]) for axis in window], True)
+
+
+def _depthwise_transposed(x: Array, filters: Array, window: taps.Window) -> Array:
+    sizes = tuple(
+        extent(size, axis.stride) + axis.offsets[-1] - sum(axis.padding)
+        for size, axis in zip(x.shape[1:3], window, strict=True)
+    )
+    y: Array = taps.transposed(x, filters.transpose(2, 3, 1, 0), window, sizes)
+    return y

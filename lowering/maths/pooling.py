@@ -4,12 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from opcompiler.lowering.checks import Size
-from opcompiler.lowering.maths.windows import Padding
+from opcompiler.lowering.context import differentiated, tuned_for
+from opcompiler.lowering.maths import taps
+from opcompiler.lowering.maths.kinks import with_gradient_of
+from opcompiler.lowering.maths.windows import Padding, on_channels_last
 
 
 def _slide(
@@ -34,7 +38,25 @@ def maximum(
     x: Array, axes: Sequence[int], window: Sequence[Size], strides: Sequence[int], padding: Padding
 ) -> Array:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    if x.ndim == 4 and tuple(axes) in [(1, 2), (2, 3)] and tuned_for("cpu"):
+        small = taps.window(window, strides, padding, (1, 1))
+        if taps.suits(x, small):
+            tuned = _maximum_with_gradient if differentiated() else _maximum_of_taps
+            return on_channels_last(lambda x: tuned(x, small), x, axes[0] == 1)
     return _slide(x, lowest, lax.max, axes, window, strides, padding)
+
+
+def _maximum_of_taps(x: Array, window: taps.Window) -> Array:
+    sizes, strides, padding, _ = zip(*window, strict=True)
+    plain = _slide(x, -np.inf, lax.max, (1, 2), sizes, strides, padding)
+    return with_gradient_of(plain, taps.maximum(lax.stop_gradient(x), window))
+
+
+_maximum_with_gradient: Any = jax.custom_vjp(_maximum_of_taps, nondiff_argnums=(1,))
+_maximum_with_gradient.defvjp(
+    lambda x, window: (_maximum_of_taps(x, window), x),
+    lambda window, x, dy: (taps.to_maxima(x, dy, window),),
+)
 
 
 def total(
