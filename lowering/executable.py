@@ -15,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from opcompiler.ir.dtypes import DType, Shape, format_type
-from opcompiler.ir.errors import Error, InvalidValueError
+from opcompiler.ir.errors import Error, InvalidValueError, NumericsError
 from opcompiler.ir.program import Operator
-from opcompiler.lowering import disk, keys
+from opcompiler.lowering import disk, keys, layout
 from opcompiler.lowering.call import call, explain
 from opcompiler.lowering.context import Context
 from opcompiler.lowering.interpreter import Check, Interpreter, Pause, Question
+from opcompiler.lowering.numerics import FAULTS
 from opcompiler.lowering.plan import RANDOM_STATE, Plan
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import has_higher_order, operators
@@ -87,7 +88,9 @@ START = Position()
 def _first_failure(checks: Iterable[Check], outcomes: Iterable[Any]) -> Error | None:
     for (op, kind, message), (ok, value) in zip(checks, outcomes, strict=True):
         if not ok:
-            return explain(kind(message.replace("{}", str(value))), op, {})
+            is_fault = issubclass(kind, NumericsError)
+            blank, text = ("{fault}", FAULTS[value]) if is_fault else ("{}", str(value))
+            return explain(kind(message.replace(blank, text)), op, {})
     return None
 
 
@@ -139,6 +142,8 @@ class Executable:
                     result = self._trace(position, values, carried)
                 return _spread(result, device) if isinstance(device, Spread) else result
 
+            if device is not None and self._tuned_for == "cpu":
+                stage = functools.partial(layout.channels_last, stage)
             if self._chooser is None:
                 return stage(values, carried)
             nested = has_higher_order(self.plan.steps)

@@ -116,11 +116,12 @@ class Interpreter:
             outputs = {}
         for error, outcome in context.checks:
             self._report(Check(op, type(error), str(error)), outcome)
-        if self.checks_numerics:
+        if self.checks_numerics and outputs:
             outside = () if self.within else self.plan.feeds.keys() | self.plan.state.keys()
-            given = {name: x for name, x in inputs.items() if name in outside}
-            for message, outcome in numerics.forward_checks(given, outputs):
-                self._report(Check(op, NumericsError, message), outcome)
+            given = (x for name, x in inputs.items() if name in outside)
+            outputs = {name: numerics.unfused(x) for name, x in outputs.items()}
+            message, outcome = numerics.forward_check(given, outputs.values())
+            self._report(Check(op, NumericsError, message), outcome)
         return self._nudged(outputs)
 
     def _report(self, check: Check, outcome: jax.Array) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from opcompiler.ir.dtypes import is_floating
@@ -14,41 +15,47 @@ from opcompiler.ir.passes import downstream
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.ragged import like, rows_of
 
-_KINDS = {"a NaN": jnp.isnan, "an infinity": jnp.isinf}
+FAULTS = (
+    "makes an infinity",
+    "makes a NaN",
+    "passes on an infinity that is fed or stored",
+    "passes on a NaN that is fed or stored",
+)
+"""What "{fault}" in a check's message stands for, by the check's value."""
 
 
-def _found(x: Array) -> Array:
-    return jnp.stack([is_kind(x).any() for is_kind in _KINDS.values()])
+def _worst(arrays: Iterable[Any]) -> Array:
+    """2 if one has a NaN, or else 1 if one has an infinity, or else 0."""
+    floats = [rows_of(x) for x in arrays if _is_float_array(x)]
+    found = [(jnp.isinf(x) + jnp.int8(2) * jnp.isnan(x)).max(initial=0) for x in floats]
+    return functools.reduce(jnp.maximum, found, jnp.int8(0))
 
 
-def _outcomes(found: Array, message: str) -> Iterator[tuple[str, Array]]:
-    for index, kind in enumerate(_KINDS):
-        yield message.replace("{kind}", kind, 1), jnp.array([found[index] == 0, 0], jnp.int64)
+def _outcome(worst: Array, is_inherited: Array | bool = False) -> Array:
+    fault = (worst - 1 + 2 * is_inherited).astype(jnp.int64)
+    return jnp.where(np.array([True, False]), worst == 0, fault)
 
 
 def _is_float_array(x: Any) -> bool:
     return isinstance(rows_of(x), Array) and is_floating(x.dtype)
 
 
-def forward_checks(given: Mapping[str, Any], outputs: Mapping[str, Any]) -> list[tuple[str, Array]]:
-    """Messages and outcomes for an op's outputs. `given` are its inputs that no op has made."""
-    checks: list[tuple[str, Array]] = []
-    for name, x in outputs.items():
-        if _is_float_array(x):
-            found = _found(rows_of(x))
-            for source, y in given.items():
-                if _is_float_array(y):
-                    message = f"it passes on {{kind}} that {source} holds from the start"
-                    checks += _outcomes(found & _found(rows_of(y)), message)
-            checks += _outcomes(found, f"it makes {{kind}} in {name}")
-    return checks
+def unfused(x: Any) -> Any:
+    """An op's output, such that XLA does not compile the op again inside its check."""
+    return like(x, jax.lax.optimization_barrier(rows_of(x))) if _is_float_array(x) else x
+
+
+def forward_check(given: Iterable[Any], outputs: Iterable[Any]) -> tuple[str, Array]:
+    """A message and an outcome for an op's outputs. `given` are its inputs that no op has made."""
+    worst = _worst(outputs)
+    return "it {fault}", _outcome(worst, _worst(given) == worst)
 
 
 @dataclasses.dataclass(frozen=True)
 class Probe:
     """Watches one backward pass. Its gradient is what it has seen, which so leaves any loop.
 
-    `zeros` has a row for each op, in which the kinds of fault in the op's gradient are counted.
+    `zeros` has a row for each op, in which its gradient's infinities and NaNs are counted.
     """
 
     zeros: Array
@@ -58,7 +65,7 @@ class Probe:
 
     @staticmethod
     def blank(ops: Iterable[Operator]) -> Array:
-        return jnp.zeros((len(list(ops)), len(_KINDS)), jnp.float32)
+        return jnp.zeros((len(list(ops)), 2), jnp.float32)
 
     def within(self, ops: Sequence[Operator], live: Collection[str]) -> Self:
         """The probe for a body, of whose parameters those in `live` may have a gradient."""
@@ -76,8 +83,7 @@ class Probe:
 def backward_checks(rows: Mapping[Operator, int], seen: Array) -> Iterator[tuple[Any, ...]]:
     """An op, a message and an outcome, in the order of the backward pass."""
     for op, row in reversed(list(rows.items())):
-        for message, outcome in _outcomes(seen[row], "its gradient makes {kind}"):
-            yield op, message, outcome
+        yield op, "its gradient {fault}", _outcome(jnp.where(seen[row, 1], 2, seen[row, 0] > 0))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -88,7 +94,7 @@ def _tap(clears: bool, x: Array, row: Array) -> Array:
 def _look(clears: bool, _: None, cotangent: Array) -> tuple[Array, Array]:
     # In a loop, a fault that went on would come round to ops that did not make it.
     passed = jnp.where(jnp.isfinite(cotangent), cotangent, 0) if clears else cotangent
-    return passed, _found(cotangent).astype(jnp.float32)
+    return passed, (_worst([cotangent]) == np.array([1, 2])).astype(jnp.float32)
 
 
 _tap.defvjp(lambda clears, x, row: (_tap(clears, x, row), None), _look)

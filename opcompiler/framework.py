@@ -346,6 +346,9 @@ class Program(ir.Program[Block]):
         forward = passes.without_training(self)
         return forward.with_ops(map(_in_test_mode, forward.global_block().ops))
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.clone()
+
     def prune(self, targets: Names) -> Self:
         """A copy with only the ops and variables that `targets` depend on."""
         return passes.prune(self, [self.global_block().var(n).name for n in names_of(targets)])

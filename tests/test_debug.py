@@ -46,7 +46,7 @@ def test_a_nan_in_the_backward_pass_is_traced_to_its_op_and_line():
     [
         (0, "log: it makes an infinity"),
         (-1, "log: it makes a NaN"),
-        (np.nan, "scale: it passes on a NaN that x holds"),
+        (np.nan, "scale: it passes on a NaN that is fed"),
     ],
 )
 def test_the_first_op_is_named_and_state_is_kept(value, message):

@@ -46,8 +46,8 @@ def dump(
 def diff(
     dump: Annotated[Path, typer.Argument(help="A dump's folder.")],
     other: Annotated[Path, typer.Argument(help="Another, or an .npz of named tensors.")],
-    rtol: Annotated[float, typer.Option(min=0, help="The relative tolerance.")] = 1e-4,
-    atol: Annotated[float, typer.Option(min=0, help="The absolute tolerance.")] = 1e-5,
+    rtol: Annotated[float, typer.Option(min=0, help="The relative tolerance.")] = 1e-3,
+    atol: Annotated[float, typer.Option(min=0, help="The absolute tolerance.")] = 1e-4,
     json: Json = False,
 ) -> None:
     """Name the first op at which two runs differ, and exit with 1 if there is one."""

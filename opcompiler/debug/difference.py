@@ -44,8 +44,8 @@ def first_difference(
     dump: Dump | str | os.PathLike[str],
     other: Run,
     *,
-    rtol: float = 1e-4,
-    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    atol: float = 1e-4,
     names: Mapping[str, str] | None = None,
 ) -> Difference | None:
     """The first tensor of `dump` that is further than `atol + rtol * |other|` from `other`.
