@@ -16,18 +16,26 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import check
 from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.maths.entropy import sigmoid_cross_entropy
+from opcompiler.lowering.maths.entropy import (
+    at_classes,
+    below_peak,
+    sigmoid_cross_entropy,
+    softmax_cross_entropy,
+)
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float, Index, Number
 
 _LEAST_PROBABILITY = 1e-20
 
 
-def _at_labels(rows: Array, labels: Array) -> Array:
+def _classes(rows: Array, labels: Array) -> Array:
     require(labels.dtype.kind == "i", f"Label is {labels.dtype}, expected integers")
     require_size(labels.size, rows.shape[0], "the number of labels")
-    columns = checked_indices(labels.reshape(labels.size, 1), rows.shape[1], "Label")
-    return jnp.take_along_axis(rows, columns, axis=1, mode="clip")[:, 0]
+    return checked_indices(labels.reshape(labels.size, 1), rows.shape[1], "Label")
+
+
+def _at_labels(rows: Array, labels: Array) -> Array:
+    return at_classes(rows, _classes(rows, labels), 1)[:, 0]
 
 
 def _floored_log(p: Array) -> Array:
@@ -70,8 +78,8 @@ def softmax_with_loss(
 ) -> tuple[Array, Array]:
     """Softmax, and the weighted mean of its cross entropy with classes or with probabilities."""
     logits = as_matrix(x, axis_of(x, axis))
-    logs = jax.nn.log_softmax(logits)
     if label_prob:
+        logs = jax.nn.log_softmax(logits)
         require_alike(x, labels)
         targets = lax.stop_gradient(labels).reshape(logits.shape)
         check(targets >= 0, "Label holds a negative probability")
@@ -79,7 +87,7 @@ def softmax_with_loss(
         floored = with_gradient_of(logs, jnp.maximum(logs, jnp.log(_LEAST_PROBABILITY)))
         losses = -(targets * floored).sum(axis=1)
     else:
-        losses = -_at_labels(logs, labels)
+        losses = softmax_cross_entropy(below_peak(logits, 1), _classes(logits, labels), 1)[:, 0]
     weights = jnp.ones_like(losses) if weights is None else lax.stop_gradient(weights).ravel()
     require_shape(weights, losses.shape, "Weights")
     total = weights.sum()

@@ -1,7 +1,10 @@
 """Cross entropies that stay finite for any logit."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from opcompiler.lowering.context import tuned_for
+from opcompiler.lowering.maths.kinks import with_gradient_of
 
 
 def sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
@@ -10,3 +13,24 @@ def sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
     positive = logits >= 0
     tail = jnp.log1p(jnp.exp(jnp.where(positive, -logits, logits)))
     return jnp.where(positive, logits, 0) - logits * labels + tail
+
+
+def below_peak(logits: Array, axis: int, floor: float | None = None) -> Array:
+    """Logits less their maximum. The value, but not the gradient, is clipped at `floor`."""
+    shifted = logits - lax.stop_gradient(logits).max(axis, keepdims=True, initial=-jnp.inf)
+    return shifted if floor is None else with_gradient_of(shifted, jnp.maximum(shifted, floor))
+
+
+def at_classes(x: Array, classes: Array, axis: int) -> Array:
+    """The element of `x` that each class names along `axis`, where `classes` has the size 1."""
+    picked = jnp.take_along_axis(x, classes, axis, mode="clip")
+    if not tuned_for("cpu"):
+        return picked
+    # As a mask, the gradient fuses with its neighbours. A scatter needs an array of its own.
+    hits = lax.broadcasted_iota(classes.dtype, x.shape, axis) == classes
+    return with_gradient_of(jnp.where(hits, x, 0).sum(axis, keepdims=True), picked)
+
+
+def softmax_cross_entropy(shifted: Array, classes: Array, axis: int) -> Array:
+    """-log of the softmax at `classes`, for logits that are `below_peak`. The axis is kept."""
+    return jnp.log(jnp.exp(shifted).sum(axis, keepdims=True)) - at_classes(shifted, classes, axis)

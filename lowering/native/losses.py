@@ -9,6 +9,7 @@ from opcompiler.lowering.checks import (
     require_shape,
     require_size,
 )
+from opcompiler.lowering.maths.entropy import at_classes
 from opcompiler.lowering.registry import Array, Index, register_op
 
 
@@ -49,7 +50,7 @@ def pick(x: Array, label: Index, *, axis: int) -> Array:
     axis = normalize_axis(axis, x.ndim)
     require_shape(label, x.shape[:axis] + x.shape[axis + 1 :], "label")
     label = jnp.expand_dims(checked_indices(label, x.shape[axis], "label"), axis)
-    return jnp.take_along_axis(x, label, axis, mode="clip").squeeze(axis)
+    return at_classes(x, label, axis).squeeze(axis)
 
 
 @register_op("oc.collect", inputs=["X"], outputs=["Out"])

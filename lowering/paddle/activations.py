@@ -16,7 +16,7 @@ from opcompiler.lowering.checks import (
     require_same_dtype,
     require_size,
 )
-from opcompiler.lowering.maths import kinks
+from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, amend, register_op
 
@@ -215,12 +215,14 @@ def softmax(x: Float, *, axis: int = -1) -> Array:
     return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
 
 
+LOWEST_LOGIT = -64
+
+
 @register_op("log_softmax", inputs=["X"], outputs=["Out"])
 def log_softmax(x: Float, *, axis: int = -1) -> Array:
     """log(softmax(X)). The value, but not the gradient, clips X at 64 below its maximum."""
     axis, logits = normalize_axis(axis, x.ndim), jnp.atleast_1d(x)
-    shifted = logits - lax.stop_gradient(logits).max(axis, keepdims=True, initial=-jnp.inf)
-    clipped = kinks.with_gradient_of(shifted, jnp.maximum(shifted, -64))
+    clipped = entropy.below_peak(logits, axis, LOWEST_LOGIT)
     return (clipped - jnp.log(jnp.exp(clipped).sum(axis, keepdims=True))).reshape(x.shape)
 
 

@@ -19,7 +19,7 @@ from opcompiler.lowering.checks import (
 from opcompiler.lowering.context import check
 from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.paddle.activations import log_softmax
+from opcompiler.lowering.paddle.activations import LOWEST_LOGIT, log_softmax
 from opcompiler.lowering.paddle.losses import label_like
 from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
 
@@ -65,7 +65,7 @@ def hard_cross_entropy(
     """`cross_entropy` for class numbers. MatchX is the probability of each label."""
     require_min_rank(x, 1, "X")
     classes, counts = _classes(labels, x, x.ndim - 1, ignore_index)
-    match = jnp.take_along_axis(x, classes, -1)
+    match = entropy.at_classes(x, classes, x.ndim - 1)
     loss = -_finite_log(jnp.where(counts, match, 1))
     match = lax.stop_gradient(jnp.where(counts, match, 0))
     return loss.reshape(labels.shape), match, jnp.zeros((*x.shape, 0), x.dtype)
@@ -104,7 +104,8 @@ def softmax_with_cross_entropy(
         loss = jnp.expand_dims(kinks.with_gradient_of(surrogate, -(targets * logs).sum(axis)), axis)
     else:
         classes, counts = _classes(labels, logits, axis, ignore_index)
-        loss = jnp.where(counts, -jnp.take_along_axis(logs, classes, axis), 0)
+        shifted = entropy.below_peak(logits, axis, LOWEST_LOGIT)
+        loss = jnp.where(counts, entropy.softmax_cross_entropy(shifted, classes, axis), 0)
     return loss, lax.stop_gradient(jnp.exp(logs))
 
 
@@ -125,7 +126,7 @@ def nll_loss(
         require_same_dtype(x, weight)
         require_size(weight.size, x.shape[1], "the number of elements of Weight")
         weights *= lax.stop_gradient(weight).ravel()[classes]
-    losses = jnp.where(counts, -jnp.take_along_axis(x, classes, 1), 0) * weights
+    losses = jnp.where(counts, -entropy.at_classes(x, classes, 1), 0) * weights
     if reduction == "none":
         return losses.squeeze(1), jnp.zeros((), x.dtype)
     total = weights.sum()

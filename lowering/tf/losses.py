@@ -12,6 +12,7 @@ from opcompiler.lowering.checks import (
     require_same_dtype,
     require_shape,
 )
+from opcompiler.lowering.maths.entropy import below_peak, softmax_cross_entropy
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float, Index
 from opcompiler.lowering.tf.conventions import op
@@ -44,6 +45,6 @@ def sparse_cross_entropy(logits: Float, labels: Index) -> tuple[Array, Array]:
     require_shape(labels, logits.shape[:1], "labels")
     require(logits.shape[1] != 0, "there are no classes")
     labels = checked_indices(labels, logits.shape[1], "labels")
-    picked = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1, mode="clip")
+    losses = softmax_cross_entropy(below_peak(logits, 1), labels[:, None], 1)
     hits = jax.nn.one_hot(labels, logits.shape[1], dtype=logits.dtype)
-    return -picked[:, 0], jax.nn.softmax(logits) - hits
+    return losses[:, 0], jax.nn.softmax(logits) - hits
