@@ -13,11 +13,14 @@ import os
 import re
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import cpu_work
 import numpy as np
 from timing import median_seconds
+
+TABLES = 1_000_000, 10_000_000
 
 
 def alone(function, *arguments, cache="off"):
@@ -30,35 +33,42 @@ def megabytes(field="VmRSS"):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def sparse_step(rows, options):
-    """Seconds for a step, and the most memory that steps add to the table and its moments."""
+def sparse_steps(options):
+    """For each size of table: seconds for a step, and the most memory that steps have held."""
     import our_side
 
-    work = cpu_work.embedding(rows, **options)
-    feed, random = cpu_work.feed_of(work), np.random.default_rng(0)
-    run = our_side.prepare(vars(work), feed)
+    def stepper(rows):
+        work = cpu_work.embedding(rows, **options)
+        feed, random = cpu_work.feed_of(work), np.random.default_rng(0)
+        run = our_side.prepare(vars(work), feed)
 
-    def step():  # With the same ids each time, the rows would stay in the processor's cache.
-        feed["ids"] = work.feed["ids"](random)
-        run()
+        def step():  # With the same ids each time, the rows would stay in the processor's cache.
+            feed["ids"] = work.feed["ids"](random)
+            run()
 
-    step()  # Compiles, and copies the table that was given.
-    step()
-    before = megabytes()
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    return median_seconds(step, 2), before, megabytes("VmHWM")
+        return step
+
+    stepper(100_000)()  # So that the compiler's own memory is not counted below.
+    steps, peaks = [], []
+    for rows in TABLES:
+        before = megabytes()
+        steps.append(stepper(rows))
+        median_seconds(steps[-1], 0)  # The first step copies the table that it was given.
+        Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+        median_seconds(steps[-1], 0.2)
+        peaks.append(megabytes("VmHWM") - before)
+    rounds = [[median_seconds(step, 0.2) for step in steps] for _ in range(7)]
+    return np.median(rounds, axis=0), peaks
 
 
 def sparse(models):
-    yield "Optimizer", "Rows", "Step, ms", "Growth", "Table and moments, MB", "Process, MB", "Peak"
+    yield "Optimizer", "Rows", "Step, ms", "Growth", "Table and moments, MB", "Peak added, MB"
     rules = [("SGD", 1, {}), ("Adagrad", 2, {}), ("Adam", 3, {"lazy_mode": True})]
     for name, tables, options in rules:
-        first = None
-        for rows in (1_000_000, 10_000_000):
-            seconds, *memory = alone(sparse_step, rows, {"optimizer": name, **options})
-            growth, first = f"{seconds / first:.2f}x" if first else "", seconds
-            sizes = (f"{size:.0f}" for size in (tables * rows * 64 / 2**20, *memory))
-            yield name, f"{rows:,}", f"{1000 * seconds:.2f}", growth, *sizes
+        times, peaks = alone(sparse_steps, {"optimizer": name, **options})
+        for rows, seconds, peak in zip(TABLES, times, peaks, strict=True):
+            step = f"{1000 * seconds:.2f}", f"{seconds / times[0]:.2f}x"
+            yield name, f"{rows:,}", *step, f"{tables * rows * 64 / 2**20:.0f}", f"{peak:.0f}"
 
 
 def first_result(path, feed):
@@ -101,25 +111,28 @@ def widths(models):
         yield name, *(f"{figure:.0f}" for figure in figures)
 
 
-def memory_over(batches):
-    """The memory of a process that trains on batches of these sizes, after each fifth of them."""
+def memory_over(batches, trains):
+    """The memory of a process that runs batches of these sizes, after each fifth of them."""
     import opcompiler as oc
 
-    loss = oc.layers.mean(oc.layers.square(oc.layers.fc(oc.data("x", [None, 16]), 4, act="tanh")))
-    oc.optimizer.Adam().minimize(loss)
+    warnings.filterwarnings("ignore", "a program has been compiled")
+    y = oc.layers.fc(oc.data("x", [None, 16]), 4, act="tanh")
+    if trains:
+        oc.optimizer.Adam().minimize(oc.layers.mean(y * y))
     executor, sizes = oc.Executor(), []
     executor.run(oc.default_startup_program())
     for fifth in np.array_split(batches, 5):
         for batch in fifth:
-            executor.run(feed={"x": np.ones((batch, 16), "float32")}, fetch_list=[loss])
+            executor.run(feed={"x": np.ones((batch, 16), "float32")}, fetch_list=[y])
         sizes.append(megabytes())
     return sizes
 
 
 def memory(models):
     yield "Process, MB, after", "20%", "40%", "60%", "80%", "All"
-    for name, batches in {"10,000 steps": [64] * 10_000, "1,000 shapes": range(1, 1001)}.items():
-        yield name, *(f"{size:.0f}" for size in alone(memory_over, batches))
+    runs = {"10,000 training steps": ([64] * 10_000, True), "1,000 shapes": (range(1, 1001), False)}
+    for name, run in runs.items():
+        yield name, *(f"{size:.0f}" for size in alone(memory_over, *run))
 
 
 def main():
