@@ -50,16 +50,16 @@ def _ranges(
     return tuple(ranges)
 
 
-def _in_order(x: Array, ranges: tuple[slice, ...]) -> tuple[slice, ...]:
-    """Applies the rules in which `slice` and `set_value` differ from Python.
+def _through_first(part: slice) -> slice:
+    """Going backward, an end of -1 is before the first element. Paddle 2 saves `::-1` so."""
+    return slice(part.start, None, part.step) if part.stop == -1 and part.step < 0 else part
 
-    A range may not end before it starts. Going backward, an end of -1 is before the first element.
-    """
+
+def _in_order(x: Array, ranges: tuple[slice, ...]) -> tuple[slice, ...]:
+    """Applies the rules of `slice` and `set_value`: a range may not end before it starts."""
     checked = []
-    for axis, (part, size) in enumerate(zip(ranges, x.shape, strict=True)):
-        start, end, step = part.start, part.stop, part.step or 1
-        if step < 0 and end == -1:
-            part = slice(start, None, step)
+    for axis, (given, size) in enumerate(zip(ranges, x.shape, strict=True)):
+        start, end, step, part = given.start, given.stop, given.step or 1, _through_first(given)
         if not any(map(is_free, (size, start, end))):
             if step < 0 and start < -size:
                 part = slice(0, part.stop, step)
@@ -150,11 +150,15 @@ def strided_slice(
     strides: Ints = (),
     decrease_axis: Ints = (),
 ) -> Array:
-    """A range with a step along each of `axes`, as in Python."""
+    """A range with a step along each of `axes`, as in Python.
+
+    But with a negative step, an end of -1 is before the first element.
+    """
     first = integers(starts, starts_tensor, starts_tensors)
     last = integers(ends, ends_tensor, ends_tensors)
     steps = integers(strides, strides_tensor, strides_tensors)
-    return _decreased(x[_ranges(x, axes, first, last, steps)], decrease_axis)
+    ranges = tuple(map(_through_first, _ranges(x, axes, first, last, steps)))
+    return _decreased(x[ranges], decrease_axis)
 
 
 @register_op("slice_select_p", inputs=["X"], outputs=["Y"])
