@@ -194,3 +194,12 @@ def test_a_variable_is_an_index_or_a_bound():
     assert x[..., i].shape == (2,)
     got = run([x[..., i], x[i, :i], x[None, :, i:]], x=X, i=[1])
     assert [part.tolist() for part in got] == [[1, 4], [3], [[[1, 2], [4, 5]]]]
+
+
+def test_a_guard_prefixes_names_as_paddle_does():
+    with fluid.unique_name.guard("A"):
+        fluid.layers.fc(fluid.data("x", [None, 3]), 2)
+    names = [x.name for x in fluid.default_main_program().all_parameters()]
+    assert names == ["AAfc_0.w_0", "AAfc_0.b_0"]  # From Paddle 1.8.5.
+    with pytest.raises(oc.Error, match="prefix"), fluid.unique_name.guard(3):
+        pass
