@@ -25,6 +25,8 @@ READS_A_SIZE_FROM_DATA = {
     *["segment_pool", "masked_select", "unique", "unique_with_counts", "where_index"],
     *["linspace", "range", "pd_op.arange"],
     *["nms", "matrix_nms", "multiclass_nms", "multiclass_nms2", "multiclass_nms3"],
+    *["generate_proposals", "generate_proposals_v2"],
+    *["collect_fpn_proposals", "distribute_fpn_proposals", "viterbi_decode"],
     *["sequence_pad", "sequence_slice", "sequence_unpad"],
 }
 UNCUT = [case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA]

@@ -19,7 +19,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import any_size, check, static_value, types_only
 from opcompiler.lowering.maths.sequences import Spans, in_rows_of, pick, recur
-from opcompiler.lowering.ragged import Ragged, like, owners, rows_of
+from opcompiler.lowering.ragged import Ragged, like, owners, resized, rows_of
 from opcompiler.lowering.registry import Array, Float, Index, register_op
 
 
@@ -101,6 +101,26 @@ def crf_decoding(
         path = (path == chains.labels(label)) & chains.real
     shape = (path.shape[0], 1) if length is None else chains.emission.shape[:2]
     return like(chains.emission, path.astype(jnp.int64).reshape(shape))
+
+
+@register_op("viterbi_decode", inputs=["Input", "Transition", "Length"], outputs=["Scores", "Path"])
+def viterbi_decode(
+    emission: Float, transition: Float, length: Index, *, include_bos_eos_tag: bool = True
+) -> tuple[Array, Array]:
+    """The score of each padded sequence's best path, 0 if it is empty, and that path's int64 tags.
+
+    Path is as wide as the longest sequence. With `include_bos_eos_tag`, the last row of Transition
+    also scores starting with each tag, and the row before it ending.
+    """
+    require_rank(emission, 3, "Input")
+    require_shape(transition, [emission.shape[2]] * 2, "Transition")
+    ends = transition[:-3:-1] if include_bos_eos_tag else jnp.zeros_like(transition[:2])
+    emission, whole = lax.stop_gradient((emission, jnp.concatenate([ends, transition])))
+    chains = _Chains(emission, whole, length)
+    starts, lengths = chains.spans
+    best = (pick(chains.scores(jnp.max), starts + lengths - 1) + whole[1]).max(1)
+    path, longest = crf_decoding(emission, whole, length=length), lengths.max(initial=0)
+    return jnp.where(lengths > 0, best, 0), resized(path.T, static_value(longest).item()).T
 
 
 @register_op(

@@ -81,6 +81,13 @@ def atan(x: Float) -> Array:
     return jnp.arctan(x)
 
 
+@register_op("atan2", inputs=["X1", "X2"], outputs=["Out"])
+def atan2(up: Number, across: Number) -> Array:
+    """The angle of the point (X2, X1), from -pi to pi. Integers give float64."""
+    dtype = up.dtype if is_floating(up.dtype) else jnp.float64
+    return jnp.arctan2(*(x.astype(dtype) for x in elementwise.aligned(up, across)))
+
+
 @register_op("sinh", inputs=["X"], outputs=["Out"])
 def sinh(x: Float) -> Array:
     """The hyperbolic sine of X."""
@@ -91,6 +98,24 @@ def sinh(x: Float) -> Array:
 def cosh(x: Float) -> Array:
     """The hyperbolic cosine of X."""
     return jnp.cosh(x)
+
+
+@register_op("asinh", inputs=["X"], outputs=["Out"])
+def asinh(x: Float) -> Array:
+    """The number whose hyperbolic sine is X."""
+    return jnp.arcsinh(x)
+
+
+@register_op("acosh", inputs=["X"], outputs=["Out"])
+def acosh(x: Float) -> Array:
+    """The number, not below 0, whose hyperbolic cosine is X."""
+    return jnp.arccosh(x)
+
+
+@register_op("atanh", inputs=["X"], outputs=["Out"])
+def atanh(x: Float) -> Array:
+    """The number whose hyperbolic tangent is X."""
+    return jnp.arctanh(x)
 
 
 @register_op("erf", inputs=["X"], outputs=["Out"])
@@ -169,6 +194,13 @@ def round_half_away(x: Float) -> Array:
 def power(x: Number, factor_tensor: Number | None = None, *, factor: float = 1.0) -> Array:
     """X to the power `factor`, which is truncated first if X is an integer."""
     return elementwise.power(x, elementwise.number(factor, factor_tensor, "FactorTensor", x.dtype))
+
+
+@register_op("lerp", inputs=["X", "Y", "Weight"], outputs=["Out"])
+def lerp(x: Float, y: Float, weight: Float) -> Array:
+    """X + Weight * (Y - X). All three broadcast, and Weight gets no gradient."""
+    x, y = elementwise.aligned(x, y)
+    return x + jnp.multiply(*elementwise.aligned(lax.stop_gradient(weight), y - x))
 
 
 @register_op("logit", inputs=["X"], outputs=["Out"])

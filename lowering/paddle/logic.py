@@ -1,12 +1,14 @@
 """Truth values, bits, and tests for numbers that are not finite."""
 
+from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 import jax.numpy as jnp
 
-from opcompiler.lowering.checks import is_free, require_same_dtype, require_shape
+from opcompiler.ir.errors import InvalidValueError
+from opcompiler.lowering.checks import is_free, require_same_dtype, require_shape, scalar
 from opcompiler.lowering.paddle.elementwise import aligned, equal
-from opcompiler.lowering.registry import Array, Kind, Number, register_op
+from opcompiler.lowering.registry import Array, Float, Kind, Number, register_op
 
 Bits: TypeAlias = Annotated[Array, Kind("bool or an integer", lambda t: t.kind in "biu")]
 
@@ -104,3 +106,41 @@ def equal_all(x: Array, y: Array) -> Array:
         return jnp.asarray(False)
     require_shape(y, x.shape, "Y")
     return equal(x, y).all()
+
+
+def _tolerance(attribute: str | float, tensor: Array | None, slot: str) -> Array | float:
+    """Paddle 2 saves it as text, to keep all its digits."""
+    if tensor is not None:
+        return scalar(tensor, slot)
+    try:
+        return float(attribute)
+    except (TypeError, ValueError):
+        raise InvalidValueError(f"{slot.lower()} is {attribute!r}, expected a number") from None
+
+
+def _register_closeness(name: str, finish: Callable[[Array], Array], doc: str) -> None:
+    def close(
+        x: Float,
+        y: Float,
+        relative: Float | None = None,
+        absolute: Float | None = None,
+        *,
+        rtol: str | float = "1e-5",
+        atol: str | float = "1e-8",
+        equal_nan: bool = False,
+    ) -> Array:
+        require_same_dtype(x, y)
+        require_shape(y, x.shape, "Other")
+        bounds = _tolerance(rtol, relative, "Rtol"), _tolerance(atol, absolute, "Atol")
+        return finish(jnp.isclose(x, y, *bounds, equal_nan=equal_nan))
+
+    close.__doc__ = doc
+    register_op(name, inputs=["Input", "Other", "Rtol", "Atol"], outputs=["Out"])(close)
+
+
+_register_closeness(
+    "isclose",
+    lambda flags: flags,
+    "Whether each element is within atol + rtol * abs(Other) of Other's.",
+)
+_register_closeness("allclose", jnp.all, "Whether `isclose` holds throughout, as a scalar.")

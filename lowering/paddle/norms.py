@@ -14,6 +14,7 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.maths import kinks
 from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.paddle.elementwise import aligned
 from opcompiler.lowering.registry import Array, Float, register_op
 
 
@@ -45,6 +46,12 @@ def p_norm(
         order = constant(porder, x.dtype)
         norm = _power(_power(sizes, order).sum(axes, keepdims=True), 1 / order)
     return norm if keepdim else norm.squeeze(axes)
+
+
+@register_op("dist", inputs=["X", "Y"], outputs=["Out"])
+def distance(x: Float, y: Float, *, p: float = 2.0) -> Array:
+    """The `p_norm` of order `p` of all of X - Y, as a scalar."""
+    return p_norm(jnp.subtract(*aligned(x, y)), porder=p, asvector=True)
 
 
 def _power(x: Array, exponent: Array) -> Array:

@@ -85,6 +85,16 @@ def top_k_v2(
     return jnp.take_along_axis(x, order, along, mode="clip"), order.astype(jnp.int64)
 
 
+@register_op("kthvalue", inputs=["X"], outputs=["Out", "Indices"])
+def kthvalue(
+    x: Number, *, k: int = 1, axis: int = -1, keepdim: bool = False
+) -> tuple[Array, Array]:
+    """The k-th smallest value along `axis`, counting from 1, and its int64 position."""
+    found = top_k_v2(x, k=k, axis=axis, largest=False)
+    values, places = (lax.index_in_dim(y, k - 1, axis, keepdim) if x.ndim else y for y in found)
+    return values, places
+
+
 @register_op("searchsorted", inputs=["SortedSequence", "Values"], outputs=["Out"])
 def searchsorted(
     sequence: Number, values: Number, *, out_int32: bool = False, right: bool = False

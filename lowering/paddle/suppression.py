@@ -57,7 +57,7 @@ def _detect(
         images, classes, size = values.shape
     else:
         require_shape(values, corners.shape[:2], "Scores")
-        offsets = image_offsets(boxes if counts is not None else _trimmed_lod(boxes), counts)
+        offsets = image_offsets(boxes if counts is not None else trimmed_lod(boxes), counts)
         if offsets is None:
             require(types_only(), "Scores of rank 2 need RoisNum, or BBoxes with a LoD")
             offsets = jnp.zeros(any_size() + 1, jnp.int32)
@@ -88,24 +88,28 @@ def _detect(
         return rows, image * size + indices if shared else indices * classes + labels, found.filled
 
     rows, indices, totals = lax.map(one, jnp.arange(images, dtype=jnp.int32))
-    starts = ragged.offsets_of(totals)
-    owners = ragged.owners(starts, images * room)
-    sources = owners, jnp.arange(images * room, dtype=jnp.int32) - starts[owners]
-    return rows[sources], indices[sources][:, None], totals
+    return end_to_end(rows, totals), end_to_end(indices, totals)[:, None], totals
+
+
+def end_to_end(rows: Array, totals: Array) -> Array:
+    """The first `totals` rows of each image, and then padding."""
+    starts, size = ragged.offsets_of(totals), rows.shape[0] * rows.shape[1]
+    owners = ragged.owners(starts, size)
+    return rows[owners, jnp.arange(size, dtype=jnp.int32) - starts[owners]]
 
 
 def _trimmed(x: Ragged | Array) -> Ragged | Array:
     return x.trimmed(static_value) if isinstance(x, Ragged) else x
 
 
-def _trimmed_lod(x: Ragged | Array) -> Ragged | Array:
+def trimmed_lod(x: Ragged | Array) -> Ragged | Array:
     """Without the empty sequences of its padding. Only their number is read."""
     if isinstance(x, Ragged) and x.lod and x.counts is not None:
         return Ragged(x.rows, (x.lod[-1][: static_value(x.counts[-2]).item() + 1],))
     return x
 
 
-def _padded(rows: Array, totals: Array, lod: bool = False) -> Ragged:
+def padded(rows: Array, totals: Array, lod: bool = False) -> Ragged:
     """Rows of which only `totals` for each image are real."""
     count = totals.sum(dtype=jnp.int32)
     if types_only():
@@ -147,11 +151,11 @@ def _define_multiclass_nms(version: str, inputs: list[str], outputs: list[str]) 
             lambda found: [found.labels, found.indices][: 1 + (len(scores.shape) == 2)],
         )
         if version == "3":
-            return _padded(rows, totals), _padded(indices, totals), totals
+            return padded(rows, totals), padded(indices, totals), totals
         if version == "2":
-            return _padded(rows, totals, lod=True), _padded(indices, totals, lod=True)
+            return padded(rows, totals, lod=True), padded(indices, totals, lod=True)
         if types_only() or static_value(totals.any()):
-            return _padded(rows, totals, lod=True)
+            return padded(rows, totals, lod=True)
         return Ragged(jnp.full((1, 1), -1, rows.dtype), (jnp.arange(2, dtype=jnp.int32),))
 
 
@@ -192,7 +196,7 @@ def matrix_nms(
         lambda candidates, room: detections.decayed(candidates, room, floor, decay),
         lambda found: [-found.scores, found.labels, found.indices],
     )
-    return _padded(rows, totals), _padded(indices, totals), totals
+    return padded(rows, totals), padded(indices, totals), totals
 
 
 @register_op("nms", inputs=["Boxes"], outputs=["KeepBoxesIdxs"])
@@ -202,4 +206,4 @@ def nms(boxes: Float, *, iou_threshold: float = 1.0) -> Ragged:
     limit, size = constant(iou_threshold, boxes.dtype), boxes.shape[0]
     scores, everything = -jnp.arange(size).astype(jnp.float32), jnp.ones(size, bool)
     picks, count = suppression.greedy(boxes, scores, everything, size, lambda x: x > limit)
-    return _padded(picks.astype(jnp.int64), count)
+    return padded(picks.astype(jnp.int64), count)

@@ -25,7 +25,7 @@ from opcompiler.ir.program import Attribute
 
 _ROWS = """
 abs acos asin atan ceil cos cosh erf exp expm1 floor log log10 log1p log2 reciprocal rsqrt sign sin
-    sinh sqrt square tan tanh trunc | X | Out
+    sinh sqrt square tan tanh trunc acosh asinh atanh | X | Out
 relu relu6 sigmoid silu swish logsigmoid softsign tanh_shrink elu celu selu gelu softplus stanh
     soft_relu logit maxout softmax log_softmax hardswish=hard_swish hardsigmoid=hard_sigmoid
     hardtanh=brelu pd_op.hardshrink pd_op.round | X | Out
@@ -42,6 +42,9 @@ add=elementwise_add subtract=elementwise_sub multiply=elementwise_mul divide=ele
     pd_op.equal pd_op.not_equal pd_op.maximum pd_op.minimum | X Y | Out
 logical_not bitwise_not isnan=isnan_v2 isinf=isinf_v2 isfinite=isfinite_v2 is_empty | X | Out
 pow | X | Out | y>factor
+atan2 | X1 X2 | Out
+lerp | X Y Weight | Out
+isclose allclose | Input Other Rtol.rtol Atol.atol | Out
 scale | X ScaleTensor.scale | Out
 increment | X | Out | value>step
 cast | X | Out | dtype>out_dtype
@@ -64,6 +67,7 @@ argmax=arg_max argmin=arg_min cumsum | X .axis | Out
 cumprod | X | Out | exclusive?false reverse?false
 argsort | X | Out Indices | stable>
 topk=top_k_v2 | X K.k | Out Indices
+kthvalue | X | Out Indices
 unique | X | Out Indices Index Counts
 searchsorted | SortedSequence Values | Out
 histogram | X Weight | Out | density?false
@@ -71,12 +75,14 @@ segment_pool | X SegmentIds | Out -
 
 matmul=matmul_v2 | X Y | Out | transpose_x>trans_x transpose_y>trans_y
 legacy_matmul=matmul | X Y | Out | transpose_x>transpose_X transpose_y>transpose_Y
-matmul_with_flatten=mul bmm dot | X Y | Out
+matmul_with_flatten=mul bmm dot dist | X Y | Out
 pd_op.linear_v2 fc | Input W Bias | Out
 fused_gemm_epilogue | X Y Bias | Out -
 addmm | Input X Y | Out | alpha>Alpha beta>Beta
 einsum | Operands | Out - -
-trace | Input | Out
+trace diagonal | Input | Out
+mv | X Vec | Out
+cross | X Y | Out | axis>dim
 diag=diag_v2 | X | Out
 tril=tril_triu | X | Out | lower=true
 triu=tril_triu | X | Out | lower=false
@@ -180,6 +186,7 @@ gru | Input H0 Weight Bias | - - - Hidden
 gru_unit | Input HiddenPrev Weight Bias | Gate ResetHiddenPrev Hidden
 lstm | Input H0 C0 Weight Bias | Hidden Cell - -
 crf_decoding | Emission Transition Label Length | ViterbiPath
+viterbi_decode | Input Transition Length | Scores Path
 sequence_pool | X | Out MaxIndex
 sequence_softmax add_position_encoding | X | Out
 sequence_expand lod_reset | X Y | Out
@@ -202,6 +209,9 @@ prune_gate_by_capacity | GateIdx ExpertCount | NewGateIdx
 
 multiclass_nms3 | BBoxes Scores RoisNum | Out Index NmsRoisNum
 matrix_nms | BBoxes Scores | Out Index RoisNum
+generate_proposals=generate_proposals_v2 | Scores BboxDeltas ImShape Anchors Variances
+    | RpnRois RpnRoiProbs RpnRoisNum | pre_nms_top_n>pre_nms_topN post_nms_top_n>post_nms_topN
+distribute_fpn_proposals | FpnRois RoisNum | MultiFpnRois MultiLevelRoIsNum RestoreIndex
 anchor_generator | Input | Anchors Variances
 box_clip | Input ImInfo | Output
 nms | Boxes | KeepBoxesIdxs | threshold>iou_threshold
