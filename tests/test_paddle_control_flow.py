@@ -10,6 +10,7 @@ from helpers import assert_close, floats, noise, run, start, variable
 
 import opcompiler as oc
 from opcompiler import layers
+from opcompiler.audit import audit
 from opcompiler.formats.paddle.blocks import structured
 from opcompiler.ir.program import Operator, with_nested
 from opcompiler.layers import control_flow as flow
@@ -57,6 +58,12 @@ def test_a_saved_program_gives_paddles_results(name):
         for got, want in zip(results, expected, strict=True):
             assert got.dtype == want.dtype
             assert_close(got, want, 1e-4)
+
+
+@pytest.mark.parametrize("file", ["control_flow/assertions.pdmodel", "pir/closeness.json"])
+def test_an_assertion_is_not_a_missing_op(file):
+    assert b"assert" in (DATA.parent / file).read_bytes()
+    assert audit(DATA.parent / file).supported
 
 
 @pytest.mark.parametrize("name", ["python_if", "python_rows", "python_nested"])

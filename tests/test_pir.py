@@ -50,7 +50,7 @@ def test_one_network_saved_both_ways_gives_paddles_result():
             assert_same(model.run(feed), expected)
 
 
-@pytest.mark.parametrize("name", ["attributes", "lists", "recurrent"])
+@pytest.mark.parametrize("name", ["attributes", "closeness", "lists", "recurrent"])
 def test_saved_functions(name):
     model = oc.load(DATA / f"pir/{name}.json")
     assert model.feed_names == ["x", "n"]

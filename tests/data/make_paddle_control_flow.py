@@ -174,6 +174,20 @@ def blocks(nn, ops, x, n):
     return [joined, sizes, stacked, counts, last, nn.array_length(rows)]
 
 
+def scalars(nn, ops, x, n):
+    """What had the shape [1] in Paddle 1 and is now a scalar, where its shape matters."""
+    rows, columns = nn.shape(x)[0], nn.shape(x)[1]
+    labels = nn.cast(x[:, :1] > 0, "int64")
+    chosen = nn.cond(n > 2, lambda: nn.mean(x), lambda: nn.reduce_min(x))
+    return [
+        nn.reshape(x, nn.concat([columns, rows])),
+        nn.reshape(x, [columns, rows, -1]),
+        nn.stack([rows, columns * 2], axis=1),
+        nn.concat([nn.mean(x), nn.sqrt(ops.sum(x * x)), nn.accuracy(x, labels), chosen]),
+        nn.expand(nn.matmul(x[0], x[1]), [rows]),
+    ]
+
+
 def from_layers(build):
     nn = STATIC.layers if OLD else STATIC.nn
     ops = types.SimpleNamespace(sum=nn.reduce_sum if OLD else paddle.sum)
@@ -187,9 +201,22 @@ def from_layers(build):
     save(f"{build.__name__}{18 if OLD else 26}", program, outputs)
 
 
+def with_assertions():
+    """Saved whole, as for training: saving for inference mostly prunes an `assert`."""
+    program = STATIC.Program()
+    with STATIC.program_guard(program):
+        x = STATIC.data("x", [-1, 3])
+        finite = paddle.isfinite(x).all()
+        STATIC.nn.control_flow.Assert(finite, [x])
+        y = x * 2 + 1
+    save("assertions", program, [finite, y])
+
+
 if __name__ == "__main__":
     for name, function in list(globals().items()):
         if name.startswith("python_") and not OLD:
             from_python(function)
-    for build in [branches, loops] + [blocks] * OLD:
+    for build in [branches, loops] + [blocks, scalars] * OLD:
         from_layers(build)
+    if not OLD:
+        with_assertions()

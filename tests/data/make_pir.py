@@ -54,6 +54,15 @@ def lists(x, n):
     return paddle.concat(found)
 
 
+def closeness(x, n):
+    """Tolerances, which are tensors of float64, and an `assert`."""
+    if n > 0:
+        assert x.abs().sum() > 0
+        x = x * 2
+    near = paddle.isclose(x, x.flip(2), rtol=0.5, atol=0.1)
+    return near, paddle.allclose(x, x + 1e-3 * n, atol=1e-4), paddle.kthvalue(x, 2, 1)[1]
+
+
 class Recurrent(nn.Layer):
     """The cell's loop counts in place, and the LSTM has a parameter that is not saved."""
 
@@ -92,5 +101,6 @@ def save_training():
 paddle.seed(0)
 save_function("attributes", attributes)
 save_function("lists", lists)
+save_function("closeness", closeness)
 save_function("recurrent", Recurrent().eval())
 save_training()

@@ -10,6 +10,7 @@ _GIVE_SCALARS = frozenset(
     """
     slice strided_slice squeeze squeeze2 unstack unbind gather_nd arg_max arg_min is_empty size
     mean logsumexp frobenius_norm p_norm trace dot matmul matmul_v2 equal_all kldiv_loss nll_loss
+    accuracy allclose kthvalue dist
     reduce_sum reduce_mean reduce_max reduce_min reduce_prod reduce_all reduce_any
     """.split()  # noqa: SIM905
 )
@@ -31,8 +32,7 @@ def as_declared(
     }
 
     def with_reshapes(op: Operator) -> list[Operator]:
-        names = op.output("Out") + op.output("Y") + op.output("Loss")
-        vectors = [name for name in names if name in read and op.type in _GIVE_SCALARS]
+        vectors = [x for x in op.output_arg_names if x in read and op.type in _GIVE_SCALARS]
         reshapes = (derived(op, "reshape2", name, name) for name in vectors)
         return [op, *(dataclasses.replace(x, attrs={"shape": (1,)}) for x in reshapes)]
 

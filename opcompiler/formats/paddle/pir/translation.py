@@ -22,6 +22,7 @@ _OUTPUTS = {
     "builtin.shadow_output": "output_name",
     "builtin.set_parameter": "parameter_name",
 }
+_UNNEEDED = {"cf.tuple_push", "pd_op.assert"}  # They give nothing that a forward pass reads.
 _FILLS = {"fill_constant", "fill_any_like", "assign_value", "cf.stack_create"}
 
 
@@ -63,7 +64,7 @@ class Translation:
             op = (self._if if node.op == "pd_op.if" else self._while)(node, operands)
             backward = any(x.training_only for body in op.bodies.values() for x in body.ops)
             return [dataclasses.replace(op, origin=origin, training_only=backward)]
-        elif node.op != "cf.tuple_push":  # It keeps values for a backward pass.
+        elif node.op not in _UNNEEDED:
             stem, shared = self._stem(node), operators.overwrites(node)
             results = [
                 operands[shared[index]].names
