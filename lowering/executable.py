@@ -17,7 +17,7 @@ import numpy as np
 from opcompiler.ir.dtypes import DType, Shape, format_type
 from opcompiler.ir.errors import Error, InvalidValueError, NumericsError
 from opcompiler.ir.program import Operator
-from opcompiler.lowering import disk, keys, layout
+from opcompiler.lowering import convolutional, disk, keys, layout
 from opcompiler.lowering.call import call, explain
 from opcompiler.lowering.context import Context
 from opcompiler.lowering.interpreter import Check, Interpreter, Pause, Question
@@ -129,6 +129,8 @@ class Executable:
         self.carried += [RANDOM_STATE] * plan.is_random
         self.constant = [name for name in plan.state if name not in plan.updates]
         self._device, self._chooser = device, chooser
+        on_a_cpu = device is not None and tuned_for == "cpu"
+        self._for_images = on_a_cpu and convolutional.is_convolutional(plan)
         self.stage = self._jitted()
         store = None
         if isinstance(device, jax.Device) and (chooser is None or chooser.mode != "triton"):
@@ -142,7 +144,7 @@ class Executable:
                     result = self._trace(position, values, carried)
                 return _spread(result, device) if isinstance(device, Spread) else result
 
-            if device is not None and self._tuned_for == "cpu":
+            if self._for_images:
                 stage = functools.partial(layout.channels_last, stage)
             if self._chooser is None:
                 return stage(values, carried)
@@ -154,6 +156,8 @@ class Executable:
         placement: dict[str, Any] = {} if device is None else {"donate_argnums": 2}
         if isinstance(device, jax.Device):
             placement["out_shardings"] = jax.sharding.make_single_device_sharding(device)
+        if self._for_images:
+            placement["compiler_options"] = convolutional.compiler_options(self.plan)
         return jax.jit(program, static_argnums=0, **placement)
 
     def run(

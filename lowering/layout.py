@@ -50,20 +50,10 @@ class _Image:
 
 def channels_last(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`. Custom derivatives are lost, so it must not be differentiated."""
-    jitted = jax.jit(function, inline=True)
-    traced = jitted.trace(*arguments)
-    if not any(map(_puts_channels_first, traced.jaxpr.eqns)):
-        unchanged: T = jitted(*arguments)  # This finds the trace in JAX's cache.
-        return unchanged
-    results = _Pass().evaluate(traced.jaxpr, jax.tree.leaves(arguments))
-    changed: T = jax.tree.unflatten(jax.tree.structure(traced.out_info), map(_first, results))
-    return changed
-
-
-def _puts_channels_first(eqn: JaxprEqn) -> bool:
-    if eqn.primitive.name == "custom_vjp_call":
-        return any(map(_puts_channels_first, eqn.params["call_jaxpr"].eqns))
-    return eqn.primitive.name == "transpose" and eqn.params["permutation"] == (0, 3, 1, 2)
+    closed, types = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    results = _Pass().evaluate(closed, jax.tree.leaves(arguments))
+    unflattened: T = jax.tree.unflatten(jax.tree.structure(types), map(_first, results))
+    return unflattened
 
 
 def _rotated(per_axis: Sequence[T]) -> tuple[T, ...]:
@@ -114,9 +104,8 @@ class _Pass:
         operands = list(map(self._recalled, operands))
         image = next((x.stored for x in operands if isinstance(x, _Image)), None)
         if image is None:
-            return (
-                [_Image(operands[0])] if _puts_channels_first(eqn) else jaxprs.bind(eqn, operands)
-            )
+            put_off = name == "transpose" and params["permutation"] == _places(4)
+            return [_Image(operands[0])] if put_off else jaxprs.bind(eqn, operands)
         if name == "jit":
             return self.evaluate(params["jaxpr"], operands)
 

@@ -87,6 +87,19 @@ def test_max_pooling(name):
     assert_same_untuned(*pool(POOLS[name]))
 
 
+@pytest.mark.heavy
+def test_a_block_of_a_network():
+    """Batch norm is tuned for its gradient, and a gate uses an image twice."""
+    inputs, feed = doubles(x=(3, 2, 5, 4), w=(3, 2, 1, 1), scale=(3,), bias=(3,))
+    x, w, scale, bias = inputs
+    y = apply("conv2d", {"Input": x, "Filter": w}, "Output")
+    running = oc.layers.fill_constant([3], "float64", 1.0)
+    slots = {"X": y, "Scale": scale, "Bias": bias, "Mean": running, "Variance": running}
+    y = apply("batch_norm", slots, "Y")
+    gate = apply("pool2d", {"X": y * y}, pooling_type="avg", global_pooling=True, ksize=(1, 1))
+    assert_same_untuned(y * gate, inputs[::-1], feed, order=2)
+
+
 def pooled_depthwise(x, w):
     y = apply("conv2d", {"Input": x, "Filter": w}, "Output", **geometry((2, 1), (1, 1), groups=2))
     return apply("pool2d", {"X": y}, pooling_type="max", ksize=(2, 2), strides=(1, 2))

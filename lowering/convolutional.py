@@ -1,0 +1,23 @@
+"""How a program with convolutions is compiled for a CPU."""
+
+from opcompiler.ir.program import with_nested
+from opcompiler.lowering import registry
+from opcompiler.lowering.plan import Plan
+from opcompiler.lowering.schedule import Backward, operators
+
+
+def is_convolutional(plan: Plan) -> bool:
+    """Whether it has an op of the family that each dialect calls `convolution`."""
+    ops = (op for op in with_nested(operators(plan.steps)) if op.type != registry.GRADIENTS)
+    return any(registry.definition(op).function.__module__.endswith(".convolution") for op in ops)
+
+
+def compiler_options(plan: Plan) -> dict[str, str]:
+    """Gives YNNPACK only the work at which it beats XLA's other library, Eigen.
+
+    That leaves out products with a row for each pixel, and the gradients of convolutions.
+    """
+    trains = any(isinstance(step, Backward) for step in plan.steps)
+    kinds = ["REDUCE"] if trains else ["REDUCE", "INDIVIDUAL_CONVOLUTION"]
+    listed = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
+    return {"xla_cpu_experimental_ynn_fusion_type": listed}
