@@ -11,7 +11,8 @@ import hashlib
 import io
 import os
 import pickle
-import platform
+import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +67,11 @@ class Store:
                 def persistent_load(self, position: int) -> Operator:
                     return ops[position]
 
-            parts = Unpickler(io.BytesIO(content[32:])).load()
+            code, takes, gives = Unpickler(io.BytesIO(content[32:])).load()
             with contextlib.suppress(OSError):  # A folder may be read-only.
                 path.touch()
             client, devices = self._device.client, [self._device]
-            return serialize_executable.deserialize_and_load(*parts[:3], client, devices)
+            return serialize_executable.deserialize_and_load(code, takes, gives, client, devices)
         except (OSError, jax.errors.JaxRuntimeError):
             return None
 
@@ -119,7 +120,7 @@ def _installation() -> str:
     """Tells apart versions of the compiler and of JAX, and processors."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
     features = np.show_config(mode="dicts").get("SIMD Extensions")
-    versions = jax.__version__, jax.lib.__version__, np.__version__, platform.python_version()
+    versions = sys.version, [metadata.version(name) for name in ("jax", "jaxlib", "numpy")]
     return _digest(hashlib.sha256(b"".join(sources)).digest(), features, versions)
 
 

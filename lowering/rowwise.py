@@ -19,7 +19,7 @@ from jax.extend.core import JaxprEqn
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering import context, jaxprs
 from opcompiler.lowering.checks import Size, UndecidedError, is_free
-from opcompiler.lowering.ragged import Ragged, is_padded, like, masked, rows_of
+from opcompiler.lowering.ragged import Ragged, count_of, is_padded, like, masked, rows_of
 
 Lowering: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 
@@ -61,9 +61,9 @@ def apply(lower: Lowering, inputs: Mapping[str, Any]) -> dict[str, Any]:
         trimmed = {name: x.trimmed(context.static_value) for name, x in padded.items()}
         return _unpadded(lower, {**inputs, **trimmed})
 
-    padded = _shortened(padded, size, first.counts[-1])
+    padded = _shortened(padded, size, count_of(first))
     if need == _Need.MASK:
-        outputs = trace.evaluate([x.rows for x in padded.values()], first.counts[-1])
+        outputs = trace.evaluate([x.rows for x in padded.values()], count_of(first))
     else:
         outputs = lower({name: rows_of(x) for name, x in {**inputs, **padded}.items()})
     return {name: _divided(x, trace.types[name].shape, first) for name, x in outputs.items()}

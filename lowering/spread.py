@@ -73,7 +73,7 @@ def put(x: Any, sharding: Any) -> jax.Array:
 
 
 def _is_local(x: Any, sharding: Any) -> bool:
-    return getattr(x, "is_fully_addressable", True) == sharding.is_fully_addressable
+    return getattr(x, "is_fully_addressable", True) is sharding.is_fully_addressable
 
 
 def gathered(x: Any) -> Any:

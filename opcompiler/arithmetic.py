@@ -149,7 +149,11 @@ def getitem(x: Variable, index: Any) -> Variable:
                 raise InvalidTypeError(f"{x.name} takes a number as the step of a slice")
             first, last = (0, _END) if step > 0 else (_END, -_END)
             start = first if item.start is None else item.start
-            bounds = (start, last if item.stop is None else item.stop, step)
+            stop = last if item.stop is None else item.stop
+            is_empty = (
+                step < 0 and not isinstance(stop, type(x)) and stop == -1
+            )  # Not so in the op.
+            bounds = (start, _END if is_empty else stop, step)
         else:
             bounds = (item, item + 1 or _END, 1)
             dropped.append(axis)

@@ -18,7 +18,7 @@ from opcompiler.lowering import keys
 from opcompiler.lowering.call import explain
 from opcompiler.lowering.executable import run_one
 from opcompiler.lowering.plan import RANDOM_STATE
-from opcompiler.lowering.ragged import is_padded
+from opcompiler.lowering.ragged import Ragged, is_padded
 from opcompiler.scope import Scope, global_scope
 
 
@@ -52,7 +52,7 @@ class _EagerProgram(Program):
         return _EagerBlock(self)
 
 
-def _hold(variable: Variable, value: jax.Array) -> Variable:
+def _hold(variable: Variable, value: jax.Array | Ragged) -> Variable:
     variable._value, variable.dtype, variable.shape = value, value.dtype, value.shape
     return variable
 

@@ -20,11 +20,10 @@ from opcompiler.ir import passes, text
 from opcompiler.ir import program as ir
 from opcompiler.ir.dtypes import DType, DTypeLike, VarType, as_dtype, as_shape
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
-from opcompiler.lod import from_ragged
 from opcompiler.lowering import registry
 from opcompiler.lowering.call import explain
 from opcompiler.lowering.inference import Type, infer
-from opcompiler.lowering.ragged import Ragged
+from opcompiler.lowering.ragged import rows_of
 from opcompiler.origin import user_line
 from opcompiler.scope import Scope, global_scope
 
@@ -73,7 +72,7 @@ class Variable(ir.Variable):
             raise InvalidValueError(
                 f"{self.name} has no value; fetch it with an Executor, or use disable_static()"
             )
-        return from_ragged(self._value) if type(self._value) is Ragged else np.array(self._value)
+        return np.array(rows_of(self._value))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)

@@ -1,4 +1,4 @@
-"""Ragged batches as users hold them: a NumPy array of rows that knows its sequences."""
+"""Ragged batches as users hold them: an array of rows that knows its sequences."""
 
 from __future__ import annotations
 
@@ -18,28 +18,40 @@ from opcompiler.lowering.ragged import Ragged, capacity
 _FEWEST_SEQUENCES = 8  # That a batch is padded to.
 
 
-class LoDTensor(np.ndarray[Any, Any]):
-    """The rows of a batch of sequences. A slice of it, or arithmetic on it, has no sequences."""
+class LoDTensor(np.lib.mixins.NDArrayOperatorsMixin):
+    """A batch of sequences. Indexing, arithmetic and NumPy's methods see the array of its rows."""
 
-    _lod: tuple[tuple[int, ...], ...] = ()
+    def __init__(self) -> None:
+        self._rows: NDArray[Any] = np.zeros(0, np.float32)
+        self._lod: tuple[tuple[int, ...], ...] = ()
 
-    def __new__(cls) -> LoDTensor:
-        return np.zeros(0, np.float32).view(cls)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._rows, dtype, copy=copy)
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array.view(np.ndarray)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        def plain(values: Any) -> tuple[Any, ...]:
+            return tuple(x._rows if isinstance(x, LoDTensor) else x for x in values)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _with_lod, (np.asarray(self), self._lod)
+        if "out" in options:
+            options["out"] = plain(options["out"])
+        return getattr(ufunc, method)(*plain(inputs), **options)
 
-    def __deepcopy__(self, memo: Any) -> LoDTensor:
-        return self.copy()
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._rows, name)
 
-    def __copy__(self) -> LoDTensor:
-        return self.copy()
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows[index]
 
-    def copy(self, order: Any = "C") -> LoDTensor:
-        return _with_lod(np.array(self, order=order), self._lod)
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return f"create_lod_tensor({self._rows!r}, {self.recursive_sequence_lengths()})"
+
+    def copy(self) -> LoDTensor:
+        return _with_lod(self._rows.copy(), self._lod)
 
     def lod(self) -> list[list[int]]:
         """For each level, outermost first, where each sequence starts, and where the last ends."""
@@ -51,8 +63,7 @@ class LoDTensor(np.ndarray[Any, Any]):
 
     def set(self, array: ArrayLike, place: object = None) -> None:
         """Replaces the rows."""
-        array = np.asarray(array)
-        self.__setstate__((1, array.shape, array.dtype, np.False_, array.tobytes()))
+        self._rows = np.array(array)
 
     def set_lod(self, lod: Iterable[Iterable[int]]) -> None:
         self._lod = _levels(lod)
@@ -71,7 +82,7 @@ def create_lod_tensor(
 
     `data` may also be a list of sequences of numbers, each of which becomes a row of width 1.
     """
-    tensor = _with_lod(np.zeros(0), ())
+    tensor = LoDTensor()
     tensor.set_recursive_sequence_lengths(recursive_seq_lens)
     lengths = tensor.recursive_sequence_lengths()
     if isinstance(data, list) and lengths and list(map(_length, data)) == lengths[-1]:
@@ -92,7 +103,8 @@ def _length(sequence: Any) -> int | None:
 
 
 def _with_lod(rows: NDArray[Any], lod: Iterable[Iterable[int]]) -> LoDTensor:
-    tensor = rows.view(LoDTensor)
+    tensor = LoDTensor()
+    tensor._rows = rows
     tensor.set_lod(lod)
     return tensor
 
@@ -140,7 +152,7 @@ def extended(rows: NDArray[Any], size: int) -> NDArray[Any]:
     return result
 
 
-def from_ragged(value: Ragged) -> NDArray[Any]:
+def from_ragged(value: Ragged) -> Any:
     """A result without its padding: a LoDTensor if it has sequences."""
     host = jax.device_get(value).trimmed(np.asarray)
     rows = np.array(host.rows)

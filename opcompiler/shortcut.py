@@ -1,5 +1,6 @@
 """Repeats a run without its checks. On a small program, those take as long as the program."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -52,10 +53,8 @@ class Shortcut:
             raise error
         return fetches
 
-    def _call(self, compiled: Any, *arguments: Any) -> Result:
+    def _call(self, compiled: Callable[..., Result], *arguments: Any) -> Result:
         if not self._is_wide:
-            result: Result = compiled(*arguments)
-            return result
+            return compiled(*arguments)
         with jax.enable_x64(True):
-            result = compiled(*arguments)
-        return result
+            return compiled(*arguments)

@@ -61,7 +61,7 @@ def test_a_users_op_can_take_a_size_from_data():
     assert y.shape[0] == -1
 
 
-def test_an_op_is_redefined_only_on_request():
+def test_an_op_is_redefined_only_on_request(own_registry):
     register = {"type": "twice", "inputs": ["X"], "outputs": ["Out"]}
     oc.register_op(**register)(lambda x: x + x + 1)
     y = apply("twice", {"X": oc.data("x", [1])})
@@ -218,6 +218,7 @@ def test_indexing_is_numpys():
         s[-1],
         s[1:],
         s[::-1, 2],
+        s[1:-1:-1],
         s[..., -2:],
         s[:, None, 0, None],
         s[2:0:-1, ::2],

@@ -33,7 +33,7 @@ def test_a_lod_tensor_is_its_rows_with_their_sequences():
     x = oc.create_lod_tensor(ROWS, [[1, 3], LENGTHS])
     assert (x.lod(), x.shape) == ([[0, 1, 4], [0, 3, 3, 4, 9]], (9, 4))
     assert type(np.asarray(x)) is type(x + 1) is np.ndarray
-    assert x[:2].lod() == []
+    assert (len(x), x[1, 2], x.max()) == (9, ROWS[1, 2], ROWS.max())
     for again in (x.copy(), copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
         assert again.recursive_sequence_lengths() == [[1, 3], LENGTHS]
         assert_close(np.asarray(again), ROWS)
@@ -119,12 +119,12 @@ def test_dense_ops_do_not_see_the_padding(name, compiles):
 
 
 def test_an_op_of_the_users_does_not_either(own_registry, compiles):
-    @oc.register_op("spread", inputs=["X", "Ids"], outputs=["Out"])
-    def spread(x, ids):
+    @oc.register_op("extent", inputs=["X", "Ids"], outputs=["Out"])
+    def extent(x, ids):
         return (x.max(0) - x.min(0)) * (ids.max() - ids.min()).astype(x.dtype) / x.shape[0]
 
     x, ids = variable("x", [None, 1]), oc.data("ids", [None], "int64")
-    y = apply("spread", {"X": x, "Ids": ids})
+    y = apply("extent", {"X": x, "Ids": ids})
     feed = {"x": ragged(floats([2], [1], [7]), [3]), "ids": ragged(np.array([-9, -4, -3]), [3])}
     value, grad = run([y, *oc.gradients(y, x)], **feed)
     assert (value.tolist(), grad.tolist(), len(compiles)) == ([12], [[0], [-2], [2]], 1)

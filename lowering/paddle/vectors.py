@@ -47,4 +47,5 @@ def diagonal(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Ar
     require_min_rank(x, 2, "Input")
     rows, columns = from_front(axis1, x.ndim), from_front(axis2, x.ndim)
     require(rows != columns, f"both axes are {rows}, expected two different ones")
-    return jnp.diagonal(x, offset, rows, columns)
+    result: Array = jnp.diagonal(x, offset, rows, columns)
+    return result

@@ -69,7 +69,7 @@ class CompiledProgram:
 class Executor(executor.Executor):
     """`opcompiler.Executor`, with Paddle 1's arguments."""
 
-    def run(  # type: ignore[override]
+    def run(
         self,
         program: Program | CompiledProgram | None = None,
         feed: feeds.Feed | Sequence[feeds.Feed] | None = None,
