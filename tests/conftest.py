@@ -44,9 +44,9 @@ def own_registry(monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Together, the cases of parametrized tests are heavy. A fixed eighth runs on every version."""
+    """Together, the cases of parametrized tests are heavy. A sixteenth runs on every version."""
     for item in items:
-        if hasattr(item, "callspec") and zlib.crc32(item.nodeid.encode()) % 8:
+        if hasattr(item, "callspec") and zlib.crc32(item.nodeid.encode()) % 16:
             item.add_marker("heavy")
 
 

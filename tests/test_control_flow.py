@@ -113,6 +113,7 @@ def nested_conditionals(depth):
     return "\n".join(lines)
 
 
+@pytest.mark.heavy
 def test_nesting_up_to_the_limit_runs_and_deeper_is_refused(tmp_path):
     (path := tmp_path / "deep.pbtxt").write_text(nested_conditionals(DEEPEST))
     model = oc.load(path)

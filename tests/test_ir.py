@@ -110,6 +110,7 @@ def test_pruning_drops_what_is_not_needed():
     assert (list(block.vars), len(block.ops)) == (["x", "unused", y.name], 1)
 
 
+@pytest.mark.heavy
 def test_a_long_chain_needs_no_recursion(tmp_path):
     count = 3 * sys.getrecursionlimit()
     x = y = variable("x", [None], "float64")

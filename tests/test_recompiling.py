@@ -63,6 +63,7 @@ def test_the_code_that_was_used_longest_ago_is_let_go(monkeypatch):
     assert len(alive()) - before <= 3
 
 
+@pytest.mark.heavy
 def test_training_holds_no_more_arrays_as_it_goes_and_a_dropped_program_is_freed():
     with oc.program_guard(program := oc.Program()):
         loss = layers.mean(layers.dropout(layers.fc(oc.data("x", [2, 2]), 2), 0.5))

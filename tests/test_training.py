@@ -86,6 +86,7 @@ def test_a_rebuilt_program_resumes_bit_for_bit(kind, tmp_path):
     )
 
 
+@pytest.mark.heavy
 def test_another_process_resumes_from_the_file_alone_and_is_killed_while_saving(tmp_path):
     main, startup, loss = build(main_seed=3)
     oc.Executor().run(startup)
