@@ -63,11 +63,10 @@ def suits(x: Array, window: Window) -> bool:
 
 
 def _sum(terms: Iterable[Array]) -> Array:
-    """Adds in pairs, so that the processor need not wait for one sum to start the next."""
-    queue = collections.deque(terms)
-    while len(queue) > 1:
-        queue.append(lax.add(queue.popleft(), queue.popleft()))
-    return queue[0]
+    """Adds in two chains, so that the processor need not wait for one sum to start the next."""
+    terms = list(terms)
+    chains = [functools.reduce(lax.add, chain) for chain in (terms[::2], terms[1::2]) if chain]
+    return functools.reduce(lax.add, chains)
 
 
 def _padded(x: Array, padding: Iterable[tuple[Size, Size]], fill: float = 0) -> Array:
