@@ -76,6 +76,10 @@ def _last(x: Any) -> Any:
     return lax.transpose(x, _rotated(range(rank))) if rank else x
 
 
+def _shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
+    return [x.aval.shape for x in variables]
+
+
 def _moved(eqn: JaxprEqn, rank: int) -> JaxprEqn:
     """The equation that does the same to images as they are stored."""
     places = _places(rank)
@@ -87,7 +91,8 @@ def _moved(eqn: JaxprEqn, rank: int) -> JaxprEqn:
             return tuple(sorted(places[axis] for axis in value))
         return places[value] if name in _AN_AXIS else value
 
-    return eqn.replace(params={name: moved(name, value) for name, value in eqn.params.items()})
+    result: JaxprEqn = eqn.replace(params={k: moved(k, value) for k, value in eqn.params.items()})
+    return result
 
 
 class _Pass:
@@ -110,7 +115,7 @@ class _Pass:
             return self.evaluate(params["jaxpr"], operands)
 
         places = _places(image.ndim)
-        before, after = ([x.aval.shape for x in side] for side in (eqn.invars, eqn.outvars))
+        before, after = _shapes(eqn.invars), _shapes(eqn.outvars)
         if name == "transpose":
             return [lax.transpose(image, [places[axis] for axis in params["permutation"]])]
         if name in _KEEP_THEIR_AXES and {len(x) for x in before + after} <= {0, image.ndim}:

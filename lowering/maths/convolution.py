@@ -67,7 +67,7 @@ def _is_tuned(x: Array, filters: Array) -> bool:
 
 def _tuned(x: Array, filters: Array, window: taps.Window, groups: int) -> Array:
     outputs, inputs, height, width = filters.shape
-    _, strides, padding, dilations = zip(*window, strict=True)
+    _, strides, padding, dilations = taps.geometry(window)
     by_tap = filters.transpose(2, 3, 1, 0)
 
     def general() -> Array:
@@ -84,7 +84,8 @@ def _tuned(x: Array, filters: Array, window: taps.Window, groups: int) -> Array:
         y: Array = depthwise(x, by_tap, window)
         return y
     if groups == height == width == 1:
-        x = lax.slice(x := _padded(x, padding, True), (0,) * 4, x.shape, (1, *strides, 1))
+        x = _padded(x, padding, True)
+        x = lax.slice(x, (0, 0, 0, 0), x.shape, (1, *strides, 1))
         rows = lax.collapse(x, 0, 3) @ filters.reshape(outputs, inputs).T
         return rows.reshape(*x.shape[:3], outputs)
     if groups == 1 and inputs * height * width <= _MOST_TERMS:

@@ -47,7 +47,7 @@ def maximum(
 
 
 def _maximum_of_taps(x: Array, window: taps.Window) -> Array:
-    sizes, strides, padding, _ = zip(*window, strict=True)
+    sizes, strides, padding, _ = taps.geometry(window)
     plain = _slide(x, -np.inf, lax.max, (1, 2), sizes, strides, padding)
     return with_gradient_of(plain, taps.maximum(lax.stop_gradient(x), window))
 

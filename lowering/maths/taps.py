@@ -56,6 +56,13 @@ def window(
     return down, across
 
 
+def geometry(window: Window) -> tuple[Sequence[int], Sequence[int], Padding, Sequence[int]]:
+    """The arguments that made `window`."""
+    parts: Any = tuple(zip(*window, strict=True))
+    kernel, strides, padding, dilations = parts
+    return kernel, strides, padding, dilations
+
+
 def suits(x: Array, window: Window) -> bool:
     """Adding up the taps one by one would lose bits in half precision."""
     area = window[0].taps * window[1].taps
