@@ -1,4 +1,4 @@
-"""The CPU's forms of losses and counts against the plain ones, and transfers of large arrays."""
+"""The CPU's forms of losses, counts and products against the plain ones, and large transfers."""
 
 import gc
 
@@ -37,6 +37,16 @@ def test_a_long_histogram_is_counted_in_blocks(size, dtype):
     x = np.round(noise(size) * 10).astype(dtype)
     for (got,) in both_ways([counts], x=x):
         np.testing.assert_array_equal(got, np.histogram(x, 8, (-16, 16))[0])
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_a_batch_meets_one_matrix_as_rows(batch):
+    x, y = variable("x", [None, 3, 5, 4]), variable("y", [6, 5])
+    product = oc.layers.matmul(x, y, True, True)
+    fetches = [product, *oc.gradients(product * product, [x, y])]
+    results = both_ways(fetches, x=noise(batch, 3, 5, 4), y=noise(6, 5))
+    for tuned, plain in zip(*results, strict=True):
+        assert_close(tuned, plain, 1e-4)
 
 
 def test_a_large_feed_is_aligned():

@@ -7,6 +7,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from opcompiler.lowering.checks import (
     Size,
@@ -19,6 +20,7 @@ from opcompiler.lowering.checks import (
     require_shape,
     require_size,
 )
+from opcompiler.lowering.context import tuned_for
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, Number, register_op
 
@@ -32,6 +34,9 @@ def matmul(x: Number, y: Number, *, trans_x: bool = False, trans_y: bool = False
     y = y.mT if trans_y and y.ndim > 1 else y
     require_size(y.shape[max(y.ndim - 2, 0)], x.shape[-1], "the inner size of Y")
     require_broadcast(x.shape[:-2], y.shape[:-2])
+    if x.ndim > 2 and y.ndim == 2 and tuned_for("cpu"):
+        # With several axes to sum over, XLA transposes the activations for the gradient of Y.
+        return (lax.collapse(x, 0, x.ndim - 1) @ y).reshape(*x.shape[:-1], y.shape[1])
     return x @ y
 
 
