@@ -25,12 +25,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import cpu_work
 import numpy as np
 
 OURS = "opcompiler"
+TURN = 0.1  # Seconds. Short turns let every side meet the same changes in a machine's speed.
 SIDES = {  # The option that names a side's Python, and what that runs.
     OURS: ("python", "our_side.py"),
     cpu_work.UNTUNED: ("python", "our_side.py", "untuned"),
@@ -79,9 +81,10 @@ class Sides(contextlib.ExitStack):
                 margin = work.tolerance * np.abs(want).max()
                 np.testing.assert_allclose(got, want, 0, margin, err_msg=f"{work.name}, {peer}")
         rounds = {side: [] for side in [OURS, *peers]}
-        for _ in range(self._args.rounds):
+        end = time.perf_counter() + self._args.seconds
+        while len(rounds[OURS]) < self._args.rounds or time.perf_counter() < end:
             for side, times in rounds.items():
-                times.append(self._ask(side, seconds=self._args.seconds))
+                times.append(self._ask(side, seconds=TURN))
         return {side: np.median(times, axis=0).min() for side, times in rounds.items()}
 
 
@@ -141,8 +144,8 @@ def main():
     for option in ("models", "onnx-models"):
         parser.add_argument(f"--{option}", type=Path, default=Path(), metavar="FOLDER")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the names of the work")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.25, help="for each side, in each round")
+    parser.add_argument("--rounds", type=int, default=5, help="at least so many for each work")
+    parser.add_argument("--seconds", type=float, default=5, help="and at least so long")
     parser.set_defaults(python=sys.executable)
     args, missed = parser.parse_args(), 0
 
