@@ -196,7 +196,13 @@ def test_the_cache_is_bounded_and_removes_only_its_own_files(folder, monkeypatch
     (folder / "notes").write_text("mine")
     room = 2.5 * entry.stat().st_size
     monkeypatch.setattr(disk, "_room", lambda: room)
-    assert [look_up(scale=s)[1] for s in (3.0, 2.0, 4.0, 2.0, 3.0)] == [False, True, False, True, False]
+    assert [look_up(scale=s)[1] for s in (3.0, 2.0, 4.0, 2.0, 3.0)] == [
+        False,
+        True,
+        False,
+        True,
+        False,
+    ]
     assert len(list(folder.iterdir())) == 3
     assert (folder / "notes").read_text() == "mine"
 
