@@ -150,10 +150,9 @@ def getitem(x: Variable, index: Any) -> Variable:
             first, last = (0, _END) if step > 0 else (_END, -_END)
             start = first if item.start is None else item.start
             stop = last if item.stop is None else item.stop
-            is_empty = (
-                step < 0 and not isinstance(stop, type(x)) and stop == -1
-            )  # Not so in the op.
-            bounds = (start, _END if is_empty else stop, step)
+            if step < 0 and not isinstance(stop, type(x)) and stop == -1:
+                stop = _END  # The op would take -1 to be before the first element.
+            bounds = (start, stop, step)
         else:
             bounds = (item, item + 1 or _END, 1)
             dropped.append(axis)
