@@ -23,14 +23,13 @@ def _names(text: str) -> frozenset[str]:
 
 
 _REDUCTIONS = _names("reduce_sum reduce_max reduce_min")
-_POOLS = _names("reduce_window_sum reduce_window_max")
-_KEEP_THEIR_AXES = _POOLS | _names("""
+_KEEP_THEIR_AXES = _names("""
     abs add add_any and clamp convert_element_type copy div eq erf erfc exp expm1 ge gt integer_pow
     is_finite le log log1p logistic lt max min mul ne neg not or pow round rsqrt select_n sign sqrt
     square stop_gradient sub tanh optimization_barrier
-    concatenate pad rev select_and_scatter_add slice split
+    concatenate pad reduce_window_max reduce_window_sum rev select_and_scatter_add slice split
 """)
-_READ_FROM_MEMORY = _REDUCTIONS | _POOLS | _names("conv_general_dilated dot_general")
+_READ_FROM_MEMORY = _REDUCTIONS | _names("conv_general_dilated dot_general reduce_window_sum")
 
 # The parameters of those primitives that speak of axes.
 _ONE_FOR_EACH_AXIS = _names("""
