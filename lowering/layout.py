@@ -102,7 +102,8 @@ class _Pass:
         return jaxprs.evaluate(closed, arguments, self._apply, lambda e: e.primitive.name == "jit")
 
     def _apply(self, eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-        name, params = eqn.primitive.name, eqn.params
+        name, params = eqn.primitive.name, eqn.primitive.get_bind_params(eqn.params)
+        eqn = eqn.replace(params=params)  # They differ for `shard_map`.
         if name in _READ_FROM_MEMORY:
             self._store(operands[0])
         operands = list(map(self._recalled, operands))

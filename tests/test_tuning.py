@@ -105,7 +105,6 @@ def pooled_depthwise(x, w):
     return apply("pool2d", {"X": y}, pooling_type="max", ksize=(2, 2), strides=(1, 2))
 
 
-@pytest.mark.heavy
 def test_gradients_of_gradients():
     inputs, feed = doubles(x=(1, 2, 5, 4), w=(2, 1, 2, 2))
     assert_same_untuned(pooled_depthwise(*inputs), inputs, feed, order=2)
