@@ -24,6 +24,7 @@ from opcompiler.lowering.ragged import Ragged
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.spread import Spread, put
 from opcompiler.lowering.stages import MOST_KEPT, Compilation
+from opcompiler.lowering.transfers import LARGE_FEED, aligned, writable
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
 from opcompiler.shortcut import Shortcut
@@ -137,7 +138,7 @@ class Executor:
             else:
                 fetches = self._fetch(program, feed, names_of(fetch_list), scope)
             return [
-                from_ragged(x) if type(x) is Ragged else np.array(x) if return_numpy else x
+                from_ragged(x) if type(x) is Ragged else writable(x) if return_numpy else x
                 for x in fetches
             ]
         except RuntimeError as error:
@@ -177,6 +178,7 @@ class Executor:
         with jax.enable_x64(True):
             fetches, _ = self._run(executable, program, feed, scope)
         is_plain = types is not None and not (self._buckets or isinstance(self._device, Spread))
+        is_plain = is_plain and all(x.nbytes < LARGE_FEED for x in feed.values())
         if is_plain and (shortcut or signature not in shortcuts):
             if len(shortcuts) >= MOST_KEPT:
                 shortcuts.clear()
@@ -245,6 +247,8 @@ class Executor:
         values = feeds.gather(plan, feed, device, padded=bool(self._tuned_for))
         if self._buckets:
             values = padded(values, plan, self._buckets)
+        if self._tuned_for == "cpu" and not spread:
+            values = {k: aligned(x) if type(x) is np.ndarray else x for k, x in values.items()}
         if spread:
             for name, _ in spread.specs:
                 if (plan.state or plan.updates) and name not in scope:

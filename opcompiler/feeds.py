@@ -42,7 +42,7 @@ def gather(plan: Plan, feed: Feed, device: Any = None, *, padded: bool = False) 
         value = rows_of(given)
         if type(value) is not np.ndarray or value.dtype is not variable.dtype:
             value = as_declared(value, source)
-            if device is not None and isinstance(value, jax.Array):
+            if device is not None and isinstance(value, jax.Array) and value.device is not device:
                 value = jax.device_put(value, device)
         if not fits(value.shape, variable.shape):
             raise _mismatch(InvalidValueError, format_type(value.dtype, value.shape), source)

@@ -33,9 +33,12 @@ def sparse_gradient(
         values.append(rows.reshape(key.size, width))
     # With the look-ups done before anything is written, XLA need not copy the table.
     key, _ = lax.optimization_barrier((jnp.concatenate(keys), found))
-    key, rows = key.astype(jnp.int32 if height < 2**31 else jnp.int64), jnp.concatenate(values)
+    key, rows = jnp.minimum(key.astype(jnp.int64), height), jnp.concatenate(values)
     if is_free(key.size) or key.size == 0:
         return jnp.zeros_like(table).at[key].add(rows, mode="drop")
-    unique, places = jnp.unique(key, return_inverse=True, size=key.size, fill_value=height)
-    totals = jax.ops.segment_sum(rows, places, key.size)
+    # XLA sorts plain numbers much faster than pairs, so each carries its position.
+    ordered, order = jnp.divmod(lax.sort(key * key.size + jnp.arange(key.size)), key.size)
+    places = jnp.cumsum(jnp.diff(ordered, prepend=ordered[:1]) != 0, dtype=jnp.int32)
+    unique = jnp.full_like(key, height).at[places].set(ordered, indices_are_sorted=True)
+    totals = jax.ops.segment_sum(rows[order], places, key.size, indices_are_sorted=True)
     return Sparse(unique, jnp.where((unique < height)[:, None], totals, 0), height)
