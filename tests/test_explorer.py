@@ -118,7 +118,7 @@ def test_a_caffe2_model():
     model = oc.load(DATA / "c2_small" / "predict_net.pb")
     case = np.load(DATA / "c2_small" / "case.npz")
     feed = {name: case[f"feed/{name}"] for name in model.feed_names}
-    facts = facts_of(oc.explore(model, feed))
+    facts = facts_of(oc.explore(model, feed, tuned=False))
     first = next(op for op in facts["ops"] if "Conv" in op["name"])
     assert "stablehlo.convolution" in lines_of(facts, "stablehlo", first["label"])
 
