@@ -131,6 +131,7 @@ class Executable:
         self._device, self._chooser = device, chooser
         on_a_cpu = device is not None and tuned_for == "cpu"
         self._for_images = on_a_cpu and convolutional.is_convolutional(plan)
+        self.is_cut = False  # Whether any run has needed more than one stage.
         self.stage = self._jitted()
         store = None
         if isinstance(device, jax.Device) and (chooser is None or chooser.mode != "triton"):
@@ -188,6 +189,7 @@ class Executable:
         if effects is None or effects.pause is None:
             return None
         question, function = effects.pause
+        self.is_cut = True
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(effects.asked)):
             cause = (
                 f"{'this runs on the host' if function else 'a size depends on the data here'}, "

@@ -23,8 +23,8 @@ from opcompiler.lowering.plan import Plan, make_plan
 from opcompiler.lowering.ragged import Ragged
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.spread import Spread, put
-from opcompiler.lowering.stages import MOST_KEPT, Compilation
-from opcompiler.lowering.transfers import LARGE_FEED, aligned, writable
+from opcompiler.lowering.stages import Compilation
+from opcompiler.lowering.transfers import aligned, writable
 from opcompiler.lowering.triton.choosing import Choice, Chooser, Mode
 from opcompiler.scope import Scope
 from opcompiler.shortcut import Shortcut
@@ -164,26 +164,20 @@ class Executor:
     def _fetch(
         self, program: Program, feed: feeds.Feed, names: tuple[str, ...], scope: Scope | None
     ) -> list[Any]:
-        cache, request = program._cache(), (names, self._options)
-        scope, types = program._scope(scope), feeds.signature(feed)
-        signature = jax.default_matmul_precision.value, program.random_seed, types
-        shortcuts: dict[Any, Shortcut | None] = cache.get(request) or cache.setdefault(request, {})
-        shortcut = shortcuts.get(signature)
+        cache, scope = program._cache(), program._scope(scope)
+        request = names, self._options, jax.default_matmul_precision.value, program.random_seed
+        shortcut: Shortcut | None = cache.get(request)
         if shortcut and (fetches := shortcut.run(feed, scope)) is not None:
             return fetches
-        key = request, feeds.fed_names(feed)
+        key = names, self._options, feeds.fed_names(feed)
         executable = cache.get(key) or cache.setdefault(
             key, self._executable(make_plan(program.global_block(), feed, names))
         )
         with jax.enable_x64(True):
-            fetches, _ = self._run(executable, program, feed, scope)
-        is_plain = types is not None and not (self._buckets or isinstance(self._device, Spread))
-        is_plain = is_plain and all(x.nbytes < LARGE_FEED for x in feed.values())
-        if is_plain and (shortcut or signature not in shortcuts):
-            if len(shortcuts) >= MOST_KEPT:
-                shortcuts.clear()
-            shortcuts[signature] = Shortcut.after(executable, feed, scope)
-        return fetches
+            result = self._run(executable, program, feed, scope)
+        if not (self._buckets or isinstance(self._device, Spread)):
+            cache[request] = Shortcut.after(executable, feed, scope, result[1])
+        return result[0]
 
     def _watch(
         self,

@@ -21,14 +21,6 @@ def fed_names(feed: Feed) -> frozenset[str]:
     return frozenset(feed)
 
 
-def signature(feed: Feed) -> tuple[Any, ...] | None:
-    """The names and types of a dict of NumPy arrays, or None for any other feed."""
-    if type(feed) is not dict:
-        return None
-    types = [(name, x.shape, x.dtype) for name, x in feed.items() if type(x) is np.ndarray]
-    return tuple(types) if len(types) == len(feed) else None
-
-
 def gather(plan: Plan, feed: Feed, device: Any = None, *, padded: bool = False) -> dict[str, Any]:
     """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled.
 

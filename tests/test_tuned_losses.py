@@ -68,9 +68,7 @@ def test_writing_to_a_large_result_changes_nothing_else(dtype):
     start()
     executor, feed = oc.Executor(), {"x": transfers.aligned(np.ones(2**21, x.dtype))}
     for step in range(3):
-        results = list(
-            map(transfers.writable, executor.run(None, feed, fetches, return_numpy=False))
-        )
+        results = executor.run(None, feed, fetches)
         gc.collect()
         for result, want in zip(results, [1, 1, step + 2, 3, 2, 2], strict=True):
             assert result.dtype == dtype
