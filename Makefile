@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/opcompiler demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 # mypy and import-linter do not follow the mapping of ir/ and lowering/, so they read a built copy.
 lint: $(VENV)/.installed-dev

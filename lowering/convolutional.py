@@ -9,7 +9,8 @@ from opcompiler.lowering.schedule import Backward, operators
 def is_convolutional(plan: Plan) -> bool:
     """Whether it has an op of the family that each dialect calls `convolution`."""
     ops = (op for op in with_nested(operators(plan.steps)) if op.type != registry.GRADIENTS)
-    return any(registry.definition(op).function.__module__.endswith(".convolution") for op in ops)
+    functions = (registry.definition(op).function for op in ops if registry.is_built_in(op))
+    return any(function.__module__.endswith(".convolution") for function in functions)
 
 
 def compiler_options(plan: Plan) -> dict[str, str]:
