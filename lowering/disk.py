@@ -12,6 +12,7 @@ import io
 import os
 import pickle
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ class Store:
 
             code, takes, gives = Unpickler(io.BytesIO(content[32:])).load()
             with contextlib.suppress(OSError):  # A folder may be read-only.
-                path.touch()
+                _mark_used(path)
             client, devices = self._device.client, [self._device]
             return serialize_executable.deserialize_and_load(code, takes, gives, client, devices)
         except (OSError, jax.errors.JaxRuntimeError):
@@ -92,6 +93,7 @@ class Store:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry = content.getvalue()
             files.write_atomically(path, hashlib.sha256(entry).digest() + entry)
+            _mark_used(path)
             _evict(path.parent, room)
 
     def _path(self, signature: object) -> Path | None:
@@ -126,6 +128,11 @@ def _installation() -> str:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+
+
+def _mark_used(path: Path) -> None:
+    now = time.time_ns()  # The file system's own clock can lag by a tick.
+    os.utime(path, ns=(now, now))
 
 
 def _evict(folder: Path, room: float) -> None:

@@ -5,6 +5,7 @@ the next stage is specialised, or to apply a Python function, whose result the n
 What a stage has learnt while tracing is static data in its result, so `jax.jit`'s cache keeps it.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -26,7 +27,7 @@ from opcompiler.lowering.plan import RANDOM_STATE, Plan
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.schedule import has_higher_order, operators
 from opcompiler.lowering.sparse import Sparse, dense
-from opcompiler.lowering.spread import Spread, put
+from opcompiler.lowering.spread import Spread, partitioning, put
 from opcompiler.lowering.stages import Report, Stages
 from opcompiler.lowering.triton.choosing import Chooser
 
@@ -136,7 +137,12 @@ class Executable:
         store = None
         if isinstance(device, jax.Device) and (chooser is None or chooser.mode != "triton"):
             store = disk.Store(plan, device, (tuned_for, chooser and chooser.mode))
-        self.stages = Stages(self._jitted, store)
+        self.stages = Stages(self._compile, store)
+
+    def _compile(self, *arguments: Any) -> Any:
+        """Each stage has a `jax.jit` function of its own, so that JAX's caches let go with ours."""
+        with partitioning() if isinstance(self._device, Spread) else contextlib.nullcontext():
+            return self._jitted().trace(*arguments).lower().compile()
 
     def _jitted(self) -> Any:
         def program(position: Position, values: Values, carried: Values) -> Result:

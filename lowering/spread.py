@@ -1,7 +1,9 @@
 """Where arrays go on a mesh. XLA's partitioner derives the rest, so ops see the whole batch."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -59,6 +61,28 @@ class Spread:
         ways = [np.prod([self.mesh.shape[axis] for axis in jax.tree.leaves(x)]) for x in spec]
         fits = len(ways) <= len(shape) and not any(map(int.__mod__, shape, map(int, ways)))
         return NamedSharding(self.mesh, spec) if fits else None
+
+
+_switching = threading.Lock()
+
+
+@contextlib.contextmanager
+def partitioning() -> Iterator[None]:
+    """Surrounds compiling for a mesh.
+
+    In JAX 0.10 and 0.11, Shardy fails on the wide products in Philox, and the older partitioner
+    does not. JAX has only a global switch for that.
+    """
+    if jax.__version_info__ >= (0, 12, 1):
+        yield
+        return
+    with _switching:
+        before = jax.config.values["jax_use_shardy_partitioner"]
+        jax.config.update("jax_use_shardy_partitioner", False)
+        try:
+            yield
+        finally:
+            jax.config.update("jax_use_shardy_partitioner", before)
 
 
 def put(x: Any, sharding: Any) -> jax.Array:

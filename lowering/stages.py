@@ -55,10 +55,10 @@ class Kept:
 
 
 class Stages:
-    """`jitted` makes a new `jax.jit` function each time, so that JAX's caches let go with ours."""
+    """Calls `compile` for the arguments that it has no code for."""
 
-    def __init__(self, jitted: Callable[[], Any], store: disk.Store | None) -> None:
-        self._jitted, self._store = jitted, store
+    def __init__(self, compile: Callable[..., Any], store: disk.Store | None) -> None:
+        self._compile, self._store = compile, store
         self.kept: dict[Signature, Kept] = {}
         self._latest: dict[int, tuple[Signature, dict[str, str]]] = {}  # For each step.
         self._lock = threading.Lock()
@@ -74,7 +74,7 @@ class Stages:
             start = time.perf_counter()
             stored = compiled = self._store and self._store.read(signature)
             if not stored:
-                compiled = self._jitted().trace(position, *arguments).lower().compile()
+                compiled = self._compile(position, *arguments)
             seconds = time.perf_counter() - start
             if self._store and not stored and seconds >= disk.WORTH_KEEPING:
                 self._store.write(signature, compiled)
