@@ -117,8 +117,8 @@ class Interpreter:
         for error, outcome in context.checks:
             self._report(Check(op, type(error), str(error)), outcome)
         if self.checks_numerics and outputs:
-            outside = () if self.within else self.plan.feeds.keys() | self.plan.state.keys()
-            given = (x for name, x in inputs.items() if name in outside)
+            outside = () if self.within else (self.plan.feeds, self.plan.state)
+            given = (x for name, x in inputs.items() if any(name in names for names in outside))
             outputs = {name: numerics.unfused(x) for name, x in outputs.items()}
             message, outcome = numerics.forward_check(given, outputs.values())
             self._report(Check(op, NumericsError, message), outcome)

@@ -87,12 +87,12 @@ def _shortened(padded: Mapping[str, Any], size: int, count: Array | int) -> dict
     return {name: like(x, x.rows[:size]) for name, x in padded.items()}
 
 
-def _divided(rows: Array, shape: Sequence[Size], first: Any) -> Ragged | Array:
+def _divided(rows: Array, shape: Sequence[Size], first: Ragged) -> Ragged | Array:
     if not _has_rows(shape):
         return rows
     if shape[0] == _ROWS:
-        return Ragged(rows, first.lod, first.counts)
-    return Ragged(rows, (), _substituted(shape[0], first.counts[-1:]))
+        return like(first, rows)
+    return Ragged(rows, (), _substituted(shape[0], count_of(first)[None]))
 
 
 def _has_rows(shape: Sequence[Size]) -> bool:

@@ -60,7 +60,7 @@ class Stages:
     def __init__(self, compile: Callable[..., Any], store: disk.Store | None) -> None:
         self._compile, self._store = compile, store
         self.kept: dict[Signature, Kept] = {}
-        self._latest: dict[int, tuple[Signature, dict[str, str]]] = {}  # For each step.
+        self._latest: dict[int, dict[str, str]] = {}  # For each step, the types of its arguments.
         self._lock = threading.Lock()
 
     def get(self, position: Any, *arguments: Any, report: Report) -> Any:
@@ -81,20 +81,20 @@ class Stages:
             self.kept[signature] = Kept(compiled, next(_clock))
             if len(self.kept) > MOST_KEPT:
                 self.kept.pop(min(self.kept, key=lambda key: self.kept[key].used)).compiled = None
-            cause = self._cause(signature, arguments)
+            cause = self._cause(position, arguments)
         report(position.step, Compilation(cause, seconds, bool(stored)))
         return compiled
 
-    def _cause(self, signature: Signature, arguments: Any) -> str:
+    def _cause(self, position: Any, arguments: Any) -> str:
         types = {name: _type(x) for values in arguments for name, x in values.items()}
-        earlier = self._latest.get(signature.position.step)
-        self._latest[signature.position.step] = signature, types
-        if earlier and (changed := [k for k, x in types.items() if earlier[1].get(k, x) != x]):
-            return "; ".join(f"{k} went from {earlier[1][k]} to {types[k]}" for k in changed[:3])
-        if answers := signature.position.answers:
+        earlier = self._latest.get(position.step)
+        self._latest[position.step] = types
+        if earlier and (changed := [k for k, x in types.items() if earlier.get(k, x) != x]):
+            return "; ".join(f"{k} went from {earlier[k]} to {types[k]}" for k in changed[:3])
+        if answers := position.answers:
             op = answers[-1].question.op
             return f"the program is cut at {op.type}" + f", built at {op.origin}" * bool(op.origin)
-        return "the precision of products changed" if earlier else FIRST_RUN
+        return FIRST_RUN if earlier is None else "the precision of products changed"
 
 
 def signature_of(position: Any, *arguments: Any) -> Signature:

@@ -48,6 +48,8 @@ def padded(values: dict[str, Any], plan: Plan, buckets: Buckets) -> dict[str, An
         rows = np.pad(
             x, [(0, 0), *((0, m - n) for m, n in zip(shape[1:], x.shape[1:], strict=True))]
         )
-        parts: Any = extended(rows, shape[0]), (), np.array([len(rows)], np.int32)
-        values[name] = Ragged(*parts) if 0 in buckets[name] else rows
+        values[name] = rows
+        if 0 in buckets[name]:
+            parts: Any = extended(rows, shape[0]), (), np.array([len(rows)], np.int32)
+            values[name] = Ragged(*parts)
     return values

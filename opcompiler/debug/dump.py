@@ -97,9 +97,11 @@ def clear(folder: Path) -> None:
     """Makes `folder` ready for a dump. An older dump in it goes, and nothing else may be there."""
     with files.about(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()) and not (folder / _INDEX).exists():
+        if not any(folder.iterdir()):
+            return
+        if not (folder / _INDEX).exists():
             raise InvalidValueError("the folder is not empty, and holds no dump to replace")
-    for position in range(len(_read_index(folder / _INDEX)) if any(folder.iterdir()) else 0):
+    for position in range(len(_read_index(folder / _INDEX))):
         with files.about(folder):
             _file(folder, position).unlink(missing_ok=True)
 
