@@ -21,18 +21,22 @@ def about(path: Path) -> Iterator[None]:
         raise kind(f"{path}: {error.strerror or error}") from None
 
 
-def write_atomically(path: Path, content: bytes | bytearray) -> None:
-    """Replaces the file at `path` in one step: a reader sees the old file or the new, whole."""
+def write_atomically(path: Path, content: bytes | bytearray, mode: int | None = None) -> None:
+    """Replaces the file at `path` in one step: a reader sees the old file or the new, whole.
+
+    Unless a `mode` is given, it keeps the permissions that it had.
+    """
     with about(path):
         target = path.resolve()  # Write through a symbolic link, not over it.
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.parent / f".{secrets.token_hex(8)}.tmp"
         try:
-            with draft.open("xb") as file:
+            draft.touch(0o666 if mode is None else mode, exist_ok=False)
+            with draft.open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            if target.exists():
+            if mode is None and target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
         finally:

@@ -1,9 +1,15 @@
 """How a program with convolutions is compiled for a CPU."""
 
+import functools
+
+import jax
+
 from opcompiler.ir.program import with_nested
 from opcompiler.lowering import registry
 from opcompiler.lowering.plan import Plan
 from opcompiler.lowering.schedule import Backward, operators
+
+_LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
 
 
 def is_convolutional(plan: Plan) -> bool:
@@ -21,4 +27,16 @@ def compiler_options(plan: Plan) -> dict[str, str]:
     trains = any(isinstance(step, Backward) for step in plan.steps)
     kinds = ["REDUCE"] if trains else ["REDUCE", "INDIVIDUAL_CONVOLUTION"]
     listed = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in kinds)
-    return {"xla_cpu_experimental_ynn_fusion_type": listed}
+    return {_LIBRARY_FUSIONS: listed} if _is_accepted(_LIBRARY_FUSIONS, listed) else {}
+
+
+@functools.cache
+def _is_accepted(option: str, value: str) -> bool:
+    """Whether this XLA has an experimental option, which any release may rename or drop."""
+    on_a_cpu = jax.sharding.make_single_device_sharding(jax.local_devices(backend="cpu")[0])
+    nothing = jax.jit(lambda x: x, compiler_options={option: value})
+    try:
+        nothing.lower(jax.ShapeDtypeStruct((), "float32", sharding=on_a_cpu)).compile()
+    except (RuntimeError, ValueError):
+        return False
+    return True

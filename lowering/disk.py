@@ -1,31 +1,33 @@
-"""Keeps compiled stages in files, so that a later process neither traces nor compiles them.
+"""The compilation cache: stages in files, so that a later process neither traces nor compiles.
 
 An entry is written in one step and starts with its own checksum, so processes need no lock, and a
-damaged entry is only a miss. Entries hold machine code, so the folder is for its owner alone.
+damaged entry is only a miss. Entries hold machine code, so they are read only where no one else
+could have written them. Whatever goes wrong here costs time, and never fails a run.
 """
 
 import contextlib
-import dataclasses
+import copyreg
 import functools
 import hashlib
 import io
+import logging
 import os
 import pickle
 import sys
 import time
-from importlib import metadata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Layout
+from jax.tree_util import default_registry
 
 from opcompiler.ir import files
-from opcompiler.ir.errors import Error, InvalidValueError
-from opcompiler.ir.program import Operator, with_nested
-from opcompiler.lowering import registry
+from opcompiler.ir.errors import Error
+from opcompiler.ir.program import Operator
+from opcompiler.lowering import cache_key
 from opcompiler.lowering.plan import Plan
 from opcompiler.lowering.schedule import operators
 
@@ -33,18 +35,16 @@ WORTH_KEEPING = 0.5
 """Seconds. What compiles faster is not written."""
 
 _SUFFIX = ".stage"
+_log = logging.getLogger("opcompiler")
 
 
-def _folder() -> Path | None:
-    given = os.environ.get("OPCOMPILER_CACHE") or platformdirs.user_cache_dir("opcompiler")
-    return None if given == "off" else Path(given)
+def _automatic_layout() -> Any:
+    return Layout.AUTO
 
 
-def _room() -> float:
-    megabytes = os.environ.get("OPCOMPILER_CACHE_MB") or "1024"
-    if not megabytes.isdecimal():
-        raise InvalidValueError(f"OPCOMPILER_CACHE_MB is {megabytes!r}, expected a whole number")
-    return int(megabytes) * 1e6
+# JAX compares this object by identity, yet pickles it by value. With a copy of it in their types,
+# the arrays that loaded code returns could not be differentiated.
+copyreg.pickle(type(Layout.AUTO), lambda _: (_automatic_layout, ()))
 
 
 class Store:
@@ -56,78 +56,128 @@ class Store:
 
     def read(self, signature: object) -> Any:
         """The compiled stage, or None."""
-        if (path := self._path(signature)) is None:
-            return None
         try:
-            content = path.read_bytes()
-            if content[:32] != hashlib.sha256(content[32:]).digest():
+            if (path := self._path(signature)) is None or (entry := _content(path)) is None:
                 return None
-            ops = self._ops
-
-            class Unpickler(pickle.Unpickler):
-                def persistent_load(self, position: int) -> Operator:
-                    return ops[position]
-
-            code, takes, gives = Unpickler(io.BytesIO(content[32:])).load()
-            with contextlib.suppress(OSError):  # A folder may be read-only.
-                _mark_used(path)
+            code, takes, gives = _Unpickler(entry, self._ops).load()
             client, devices = self._device.client, [self._device]
             return serialize_executable.deserialize_and_load(code, takes, gives, client, devices)
-        except (OSError, jax.errors.JaxRuntimeError):
+        except Exception:
+            self.drop(signature)
             return None
 
     def write(self, signature: object, compiled: Any) -> None:
-        """Keeps a stage if it can. A run does not fail for want of a cache."""
-        if (path := self._path(signature)) is None:
-            return
-        room, content = _room(), io.BytesIO()
-        positions = {op: position for position, op in enumerate(self._ops)}
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, value: object) -> int | None:
-                return positions[value] if isinstance(value, Operator) else None
-
-        # A stage that stops inside a body, or for a Python function, cannot be pickled.
-        with contextlib.suppress(pickle.PicklingError, AttributeError, KeyError, OSError, Error):
-            Pickler(content).dump(serialize_executable.serialize(compiled))
+        """Keeps a stage, unless it stops inside a body or for a Python function."""
+        try:
+            if (path := self._path(signature)) is None:
+                return
+            room, content = _room(), io.BytesIO()
+            _Pickler(content, self._ops).dump(serialize_executable.serialize(compiled))
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry = content.getvalue()
-            files.write_atomically(path, hashlib.sha256(entry).digest() + entry)
+            files.write_atomically(path, hashlib.sha256(entry).digest() + entry, mode=0o600)
             _mark_used(path)
             _evict(path.parent, room)
+        except Exception:
+            _log.debug("a compiled stage is not cached", exc_info=True)
+
+    def drop(self, signature: object) -> None:
+        """Removes an entry that has just failed."""
+        _log.debug("a cached stage has failed, and is compiled again", exc_info=True)
+        with contextlib.suppress(Exception):
+            if path := self._path(signature):
+                path.unlink()
 
     def _path(self, signature: object) -> Path | None:
-        if (folder := _folder()) is None or self._fingerprint is None:
+        if (folder := _folder()) is None or self._key is None:
             return None
-        settings = sorted(jax.config.values.items()), os.environ.get("XLA_FLAGS")
-        return folder / (_digest(self._fingerprint, signature, settings) + _SUFFIX)
+        return folder / (cache_key.of_stage(self._key, signature) + _SUFFIX)
 
     @functools.cached_property
-    def _fingerprint(self) -> str | None:
-        """None if the plan has a user's op or gradient, whose Python may depend on anything."""
-        if not all(map(registry.is_built_in, with_nested(self._ops))):
-            return None
-        plan, device = self._plan, self._device
-        return _digest(
-            [dataclasses.replace(op, origin="") for op in self._ops],
-            [(name, source.expected()) for name, source in plan.state.items()],
-            (plan.updates, plan.fetches, sorted(plan.detached), plan.checks_numerics),
-            (device.id, device.device_kind, device.client.platform_version, self._options),
-            _installation(),
-        )
+    def _key(self) -> str | None:
+        return cache_key.of_plan(self._plan, self._device, self._options)
+
+
+class _Pickler(pickle.Pickler):
+    """Writes an op as its position in the plan."""
+
+    def __init__(self, file: io.BytesIO, ops: Sequence[Operator]) -> None:
+        super().__init__(file)
+        self._positions = {op: position for position, op in enumerate(ops)}
+
+    def persistent_id(self, value: object) -> int | None:
+        return self._positions[value] if isinstance(value, Operator) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds only what the structure of a stage's arguments and results is made of.
+
+    The code itself is bytes here. JAX has no way to load those but by a pickle of its own.
+    """
+
+    _CLASSES = frozenset(
+        """
+        tuple list dict dtype bfloat16 PyTreeDef
+        Effects Check Pause Question Ragged Sparse TensorArray Unset
+        """.split()  # noqa: SIM905
+    )
+
+    def __init__(self, content: bytes, ops: Sequence[Operator]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._ops = ops
+
+    def persistent_load(self, position: int) -> Operator:
+        return self._ops[position]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = vars(sys.modules[module])[name]  # Nothing is imported.
+        is_class = isinstance(found, type) and (name in self._CLASSES or issubclass(found, Error))
+        if not (is_class or isinstance(found, type(default_registry))):
+            raise pickle.UnpicklingError(f"an entry has no use for {module}.{name}")
+        return found
+
+
+def _folder() -> Path | None:
+    given = os.environ.get("OPCOMPILER_CACHE") or platformdirs.user_cache_dir("opcompiler")
+    if given.strip().lower() == "off":
+        return None
+    folder = Path(given).expanduser()
+    if folder.is_dir() and not _is_private(folder, folder.stat()):
+        _warn_once(f"the cache {folder} is not used, as others can write to it")
+        return None
+    return folder
+
+
+def _is_private(path: Path, status: os.stat_result) -> bool:
+    """Whether the user owns it, and no one else may write it."""
+    if sys.platform == "win32":  # The status says nothing of other users there.
+        return path.resolve().is_relative_to(Path.home())
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def _room() -> float:
+    megabytes = os.environ.get("OPCOMPILER_CACHE_MB") or "1024"
+    if not megabytes.isdecimal():
+        _warn_once(f"nothing is cached: OPCOMPILER_CACHE_MB is {megabytes!r}, not a whole number")
+    return int(megabytes) * 1e6
 
 
 @functools.cache
-def _installation() -> str:
-    """Tells apart versions of the compiler and of JAX, and processors."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    features = np.show_config(mode="dicts").get("SIMD Extensions")
-    versions = sys.version, [metadata.version(name) for name in ("jax", "jaxlib", "numpy")]
-    return _digest(hashlib.sha256(b"".join(sources)).digest(), features, versions)
+def _warn_once(message: str) -> None:
+    _log.warning("opcompiler: %s", message)
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+def _content(path: Path) -> bytes | None:
+    """An entry without its checksum, if it is there, whole and the user's own."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        if not _is_private(path, os.fstat(file.fileno())):
+            return None
+        checksum, entry = file.read(32), file.read()
+    with contextlib.suppress(OSError):  # A folder may be read-only.
+        _mark_used(path)
+    return entry if checksum == hashlib.sha256(entry).digest() else None
 
 
 def _mark_used(path: Path) -> None:

@@ -133,11 +133,15 @@ class Executable:
         on_a_cpu = device is not None and tuned_for == "cpu"
         self._for_images = on_a_cpu and convolutional.is_convolutional(plan)
         self.is_cut = False  # Whether any run has needed more than one stage.
-        self.stage = self._jitted()
         store = None
         if isinstance(device, jax.Device) and (chooser is None or chooser.mode != "triton"):
             store = disk.Store(plan, device, (tuned_for, chooser and chooser.mode))
         self.stages = Stages(self._compile, store)
+
+    @functools.cached_property
+    def stage(self) -> Any:
+        """The `jax.jit` function of a position, the values that are only read, and the state."""
+        return self._jitted()
 
     def _compile(self, *arguments: Any) -> Any:
         """Each stage has a `jax.jit` function of its own, so that JAX's caches let go with ours."""
@@ -181,7 +185,7 @@ class Executable:
         arguments: Arguments | None = START, values, carried
         while arguments:
             if report:
-                fetches, effects = self.stages.get(*arguments, report=report)(*arguments[1:])
+                fetches, effects = self.stages.run(*arguments, report=report)
             else:
                 fetches, effects = self.stage(*arguments)
             if effects is None:

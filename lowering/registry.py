@@ -74,6 +74,7 @@ class OpDef:
     is_random: bool
     gradient: Gradient | None = None  # Replaces the one that JAX would derive.
     on_host: bool = False
+    calls_users_code: bool = False  # True of a built-in op that is handed a user's function.
     keeps_sparse: Callable[[Mapping[str, Any]], bool] = lambda attrs: False  # See `sparse.apply`.
 
     def named(self, op: Operator) -> Operator:
@@ -198,6 +199,10 @@ def seal() -> None:
 
 def is_built_in(op: Operator) -> bool:
     return op.type == GRADIENTS or definition(op) in _BUILT_IN
+
+
+def calls_users_code(op: Operator) -> bool:
+    return not is_built_in(op) or (op.type != GRADIENTS and definition(op).calls_users_code)
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -40,6 +40,16 @@ class Signature(NamedTuple):
 
 
 _clock = itertools.count()
+_jaxs_cache = threading.local()
+
+
+def _listen(event: str, **_: object) -> None:
+    """Code that came from JAX's own cache must stay out of ours: XLA would save it incomplete."""
+    if event == "/jax/compilation_cache/cache_hits":
+        _jaxs_cache.was_hit = True
+
+
+jax.monitoring.register_event_listener(_listen)
 
 
 @dataclasses.dataclass(slots=True)
@@ -63,27 +73,57 @@ class Stages:
         self._latest: dict[int, dict[str, str]] = {}  # For each step, the types of its arguments.
         self._lock = threading.Lock()
 
-    def get(self, position: Any, *arguments: Any, report: Report) -> Any:
-        """The compiled stage for these arguments."""
-        signature = signature_of(position, *arguments)
+    def run(self, position: Any, values: Any, carried: Any, *, report: Report) -> Any:
+        """What the stage gives for these arguments. It takes over the memory of `carried`."""
+        signature = signature_of(position, values, carried)
         if (kept := self.kept.get(signature)) and (compiled := kept.use()):
-            return compiled
+            return compiled(values, carried)
+        result = None
         with self._lock:  # Threads that want one stage compile it once.
-            if signature in self.kept:
-                return self.kept[signature].use()
-            start = time.perf_counter()
-            stored = compiled = self._store and self._store.read(signature)
-            if not stored:
-                compiled = self._compile(position, *arguments)
-            seconds = time.perf_counter() - start
-            if self._store and not stored and seconds >= disk.WORTH_KEEPING:
-                self._store.write(signature, compiled)
-            self.kept[signature] = Kept(compiled, next(_clock))
-            if len(self.kept) > MOST_KEPT:
-                self.kept.pop(min(self.kept, key=lambda key: self.kept[key].used)).compiled = None
-            cause = self._cause(position, arguments)
-        report(position.step, Compilation(cause, seconds, bool(stored)))
+            if kept := self.kept.get(signature):
+                compiled, compilation = kept.use(), None
+            else:
+                start = time.perf_counter()
+                compiled, result = self._from_disk(signature, values, carried)
+                compiled = compiled or self._compiled(signature, position, values, carried)
+                seconds = time.perf_counter() - start
+                cause = self._cause(position, (values, carried))
+                compilation = Compilation(cause, seconds, from_disk=result is not None)
+                self._keep(signature, compiled)
+        if compilation:
+            report(position.step, compilation)
+        return compiled(values, carried) if result is None else result
+
+    def _from_disk(self, signature: Signature, values: Any, carried: Any) -> tuple[Any, Any]:
+        """Cached code and its result, or two Nones.
+
+        Code can load and still not run. So its first run is on a copy of the state.
+        """
+        if self._store and (compiled := self._store.read(signature)):
+            try:
+                spare = jax.device_put(carried, may_alias=False)
+                result = jax.block_until_ready(compiled(values, spare))
+                for x in jax.tree.leaves(result):
+                    if jax.typeof(x) != jax.core.ShapedArray(x.shape, x.dtype, x.weak_type):
+                        raise TypeError("unpickling has changed the type of a result")
+            except Exception:
+                self._store.drop(signature)
+            else:
+                return compiled, result
+        return None, None
+
+    def _compiled(self, signature: Signature, *arguments: Any) -> Any:
+        start, _jaxs_cache.was_hit = time.perf_counter(), False
+        compiled = self._compile(*arguments)
+        is_slow = time.perf_counter() - start >= disk.WORTH_KEEPING
+        if self._store and is_slow and not _jaxs_cache.was_hit:
+            self._store.write(signature, compiled)
         return compiled
+
+    def _keep(self, signature: Signature, compiled: Any) -> None:
+        self.kept[signature] = Kept(compiled, next(_clock))
+        if len(self.kept) > MOST_KEPT:
+            self.kept.pop(min(self.kept, key=lambda key: self.kept[key].used)).compiled = None
 
     def _cause(self, position: Any, arguments: Any) -> str:
         types = {name: _type(x) for values in arguments for name, x in values.items()}

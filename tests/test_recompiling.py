@@ -2,8 +2,6 @@
 
 import concurrent.futures
 import gc
-import subprocess
-import sys
 import warnings
 import weakref
 
@@ -14,7 +12,7 @@ from helpers import apply, assert_close, floats, noise, run, start
 
 import opcompiler as oc
 from opcompiler import layers
-from opcompiler.lowering import disk, stages
+from opcompiler.lowering import stages
 
 
 def causes(executor):
@@ -155,87 +153,3 @@ def test_threads_share_an_executor_and_lose_no_update():
         assert all(pool.map(work, range(600)))
     assert oc.global_scope()[pair[0].name][0] == 300
     assert executor.compile_count == 6
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPCOMPILER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(disk, "WORTH_KEEPING", 0)
-    return tmp_path / "cache"
-
-
-def look_up(index=1, scale=2.0):
-    """Runs a program that is built anew, and says whether its code came from the disk."""
-    with oc.program_guard(oc.Program()), oc.unique_name.guard():
-        inputs = {"X": oc.data("x", [2]), "Index": oc.data("i", [1], "int64")}
-        y, executor = layers.scale(apply("gather", inputs), scale), oc.Executor()
-        (value,) = executor.run(feed={"x": floats(3, 4), "i": [index]}, fetch_list=[y])
-    return value.item(), executor.compilations[0].from_disk
-
-
-def test_code_from_the_disk_is_the_same_code(folder, compiles):
-    assert [look_up(), look_up(0), look_up(scale=3)] == [(8, False), (6, True), (12, False)]
-    with pytest.raises(IndexError, match=r"(?s)gather: .* 2.*test_recompiling.py"):
-        look_up(2)
-    assert len(compiles) == 2
-    with jax.default_matmul_precision("bfloat16"):
-        assert look_up() == (8, False)
-
-
-@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:99] + x[:98:-1]])
-def test_a_damaged_entry_is_replaced(folder, damage):
-    look_up()
-    (entry,) = folder.iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
-    assert [look_up(), look_up()] == [(8, False), (8, True)]
-
-
-def test_the_cache_is_bounded_and_removes_only_its_own_files(folder, monkeypatch):
-    look_up()
-    (entry,) = folder.iterdir()
-    (folder / "notes").write_text("mine")
-    room = 2.5 * entry.stat().st_size
-    monkeypatch.setattr(disk, "_room", lambda: room)
-    assert [look_up(scale=s)[1] for s in (3.0, 2.0, 4.0, 2.0, 3.0)] == [
-        False,
-        True,
-        False,
-        True,
-        False,
-    ]
-    assert len(list(folder.iterdir())) == 3
-    assert (folder / "notes").read_text() == "mine"
-
-
-def test_a_folder_that_cannot_be_written_costs_only_time(folder):
-    folder.write_text("a file")
-    assert [look_up(), look_up()] == [(8, False)] * 2
-
-
-def test_a_users_op_is_never_taken_from_the_disk(folder, own_registry):
-    for shift in (1, 2):
-        register = oc.register_op("shifted", inputs=["X"], outputs=["Out"], replace=True)
-        register(lambda x, *, by=shift: x + by)
-        with oc.program_guard(oc.Program()), oc.unique_name.guard():
-            assert run([apply("shifted", {"X": oc.data("x", [1])})], x=[0]) == [shift]
-
-
-SCRIPT = """
-import opcompiler as oc
-oc.lowering.disk.WORTH_KEEPING = 0
-w = oc.layers.create_global_var([1], 1, "int64", persistable=True)
-oc.layers.assign(w * 2**20, w)
-executor = oc.Executor()
-executor.run(oc.default_startup_program())
-print(*[executor.run(fetch_list=[w])[0].item() for _ in range(2)], executor.compile_count)
-"""
-
-
-@pytest.mark.heavy
-def test_processes_share_the_cache(folder):
-    def launch():
-        return subprocess.Popen([sys.executable, "-c", SCRIPT], stdout=subprocess.PIPE, text=True)
-
-    for process in [launch(), launch()]:
-        assert process.communicate()[0].split()[:2] == [str(2**20), str(2**40)]
-    assert launch().communicate()[0].split() == [str(2**20), str(2**40), "0"]

@@ -8,7 +8,7 @@ from helpers import apply, assert_close, noise, variable
 from jax import lax
 
 import opcompiler as oc
-from opcompiler.lowering import layout
+from opcompiler.lowering import convolutional, layout
 
 CPU = oc.CPUPlace()
 
@@ -159,3 +159,11 @@ def test_images_stay_channels_last():
     image = jax.jit(lambda *given: layout.channels_last(between_convolutions, *given)[0])
     transposes = [x for x in image.lower(*arguments).as_text().splitlines() if "transpose" in x]
     assert all("x1x1x" in line for line in transposes)  # Only values for each channel.
+
+
+def test_convolutions_run_if_xla_renames_its_experimental_option(monkeypatch):
+    monkeypatch.setattr(convolutional, "_LIBRARY_FUSIONS", "xla_cpu_has_no_such_option")
+    (x, w), feed = doubles(x=(1, 2, 3, 3), w=(1, 2, 3, 3))
+    y = apply("conv2d", {"Input": x, "Filter": w}, "Output", **geometry())
+    (got,) = oc.Executor(CPU).run(feed=feed, fetch_list=[y])
+    assert_close(got.sum(), (feed["x"] * feed["w"]).sum())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 
 from opcompiler.lowering.checks import require, scalar
-from opcompiler.lowering.registry import Array, Flag, register_op
+from opcompiler.lowering.registry import Array, Flag, amend, register_op
 
 _functions: dict[str, Callable[..., Sequence[Array]]] = {}
 
@@ -28,6 +28,9 @@ def python_function(xs: Sequence[Array], *, handle: str) -> list[Array]:
         "run program.clone(for_test=True)",
     )
     return list(_functions[handle](*xs))
+
+
+amend("oc.python_function", calls_users_code=True)
 
 
 @register_op("oc.select", inputs=["Condition", "X", "Y"], outputs=["Out"])
