@@ -2,12 +2,25 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
+
+FOLDER = Path(__file__).parent / "cases"
 
 
 def read_cases(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def cases_of(framework):
+    patterns = {
+        "paddle": ["paddle.jsonl", "recorded/*.jsonl"],
+        "caffe2": ["caffe2*.jsonl"],
+        "tensorflow": ["tf1*.jsonl"],
+    }
+    paths = [path for pattern in patterns[framework] for path in sorted(FOLDER.glob(pattern))]
+    return [case for path in paths for case in read_cases(path)]
 
 
 def array(tensor):

@@ -17,6 +17,8 @@ from case_format import fed, first_output, tensor
 IS_OLD = paddle.__version__.startswith("1.")
 fluid = paddle.fluid if IS_OLD else paddle.base
 static = fluid if IS_OLD else paddle.static
+if not IS_OLD:
+    paddle.enable_static()
 
 
 def declare(name, value):
@@ -95,6 +97,4 @@ def runnable(case):
 
 
 if __name__ == "__main__":
-    if not IS_OLD:
-        paddle.enable_static()
     sys.exit(replaying.main(__doc__, record, runnable))

@@ -27,6 +27,23 @@ def opaque(x: Array) -> Array:
     return x
 
 
+def rounded(x: Array) -> Array:
+    """`x` as it would be stored, for an operand of a subtraction that must cancel.
+
+    XLA fuses a product into the subtraction that follows, and skips its rounding. So `x * c`, less
+    the stored maximum of `x * c`, is not 0 at the maximum, and the error grows with `x`. Older XLA
+    drops a barrier too early to prevent that, but none looks through a select.
+    """
+    if not is_floating(x.dtype):
+        return x
+    return with_gradient_of(x, jnp.where(jnp.isnan(x), jnp.nan, x))
+
+
+def subtract(x: Array, y: Array) -> Array:
+    """x - y, which is 0 where they are equal, however each was computed."""
+    return rounded(x) - rounded(y)
+
+
 def divisor(y: Array) -> Array:
     """`y`. The run raises if it holds an integer 0."""
     if not is_floating(y.dtype):

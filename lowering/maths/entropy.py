@@ -1,9 +1,11 @@
-"""Cross entropies that stay finite for any logit."""
+"""Softmax and cross entropies that stay finite for any logit."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from opcompiler.lowering.context import tuned_for
+from opcompiler.lowering.maths.arithmetic import rounded
 from opcompiler.lowering.maths.kinks import with_gradient_of
 
 
@@ -15,10 +17,26 @@ def sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
     return jnp.where(positive, logits, 0) - logits * labels + tail
 
 
-def below_peak(logits: Array, axis: int, floor: float | None = None) -> Array:
+def below_peak(logits: Array, axis: int | tuple[int, ...], floor: float | None = None) -> Array:
     """Logits less their maximum. The value, but not the gradient, is clipped at `floor`."""
+    logits = rounded(logits)
     shifted = logits - lax.stop_gradient(logits).max(axis, keepdims=True, initial=-jnp.inf)
     return shifted if floor is None else with_gradient_of(shifted, jnp.maximum(shifted, floor))
+
+
+def softmax(logits: Array, axis: int = -1, floor: float | None = None) -> Array:
+    """The gradient is computed from the result, as the frameworks' is."""
+    powers = jnp.exp(below_peak(logits, axis, floor))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def log_softmax(logits: Array, axis: int = -1, floor: float | None = None) -> Array:
+    shifted = below_peak(logits, axis, floor)
+    return shifted - jnp.log(jnp.exp(shifted).sum(axis, keepdims=True))
+
+
+def log_sum_exp(x: Array, axis: int | tuple[int, ...], keepdims: bool = False) -> Array:
+    return jax.nn.logsumexp(rounded(x), axis, keepdims=keepdims)
 
 
 def at_classes(x: Array, classes: Array, axis: int) -> Array:
