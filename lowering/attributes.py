@@ -30,9 +30,13 @@ Any op accepts them.
 NO_EFFECT_WHEN_OFF = ("fuse_", "fused_")
 """Prefixes of attributes by which another framework's passes fold one op into the next."""
 
+GRADIENT_OVERRIDE = "_gradient_op_type"
+"""Any op accepts this too. It has no effect on the op's value; `overrides.py` follows it."""
+
 
 def has_no_effect(name: str, value: object) -> bool:
-    return name in NO_EFFECT or (name.startswith(NO_EFFECT_WHEN_OFF) and not value)
+    is_off = name.startswith(NO_EFFECT_WHEN_OFF) and not value
+    return name in NO_EFFECT or name == GRADIENT_OVERRIDE or is_off
 
 
 def _integer(value: object) -> int:

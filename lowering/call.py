@@ -10,7 +10,7 @@ from jax import lax
 from opcompiler.ir.dtypes import as_dtype, format_type, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator
-from opcompiler.lowering import context, registry, rowwise, sparse
+from opcompiler.lowering import context, overrides, registry, rowwise, sparse
 from opcompiler.lowering.ragged import Ragged, like, rows_of
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.tensor_array import TensorArray, Unset
@@ -84,17 +84,18 @@ def call(
     try:
         op = definition.named(op)
         keywords = {**definition.bind(op), **(attrs or {})}
+        gradient = definition.gradient or overrides.gradient_named_by(op)
 
         def lower(inputs: Mapping[str, Any]) -> dict[str, Any]:
             # With a gradient of its own, the function need not be one that JAX can differentiate.
-            given = jax.tree.map(_detached, inputs) if definition.gradient else inputs
+            given = jax.tree.map(_detached, inputs) if gradient else inputs
             positional = arguments(op, given)
             if definition.is_random:
                 keywords[registry.RANDOM_KEY] = surroundings.new_key()
             outputs = _outputs(op, definition, definition.function(*positional, **keywords))
-            if definition.gradient:
+            if gradient:
                 rows = ({k: rows_of(x) for k, x in side.items()} for side in (inputs, outputs))
-                attached = with_gradient(definition.gradient, op, *rows)
+                attached = with_gradient(gradient, op, *rows)
                 return {name: like(outputs[name], x) for name, x in attached.items()}
             return outputs
 

@@ -15,6 +15,7 @@ from opcompiler.formats.graphdef import schema
 from opcompiler.ir.dtypes import FREE
 from opcompiler.ir.errors import InvalidValueError, suggestion
 from opcompiler.ir.program import Attribute
+from opcompiler.lowering.attributes import GRADIENT_OVERRIDE
 
 MOST_OUTPUTS = 2**16
 _MOST_ELEMENTS = 2**29  # In all constants together, which a few bytes can claim.
@@ -68,7 +69,8 @@ def _node(message: Any, producer: int) -> Node:
     attrs = {
         name: value
         for name in sorted(message.attr)
-        if not name.startswith("_") and (value := schema.get_attr(message.attr[name])) is not None
+        if name == GRADIENT_OVERRIDE or not name.startswith("_")  # Others place or annotate it.
+        if (value := schema.get_attr(message.attr[name])) is not None
     }
     node = Node(message.name, _SAME_AS.get(message.op, message.op), [], [], attrs)
     for text in message.input:

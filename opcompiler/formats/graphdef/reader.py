@@ -21,6 +21,7 @@ from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.passes import ON_DEMAND, map_bodies
 from opcompiler.ir.program import POSITIONAL, Attribute, Operator
 from opcompiler.lowering import registry
+from opcompiler.lowering.attributes import GRADIENT_OVERRIDE
 
 ASSIGNS = ("Assign", "AssignAdd", "AssignSub")
 _FIRST_NODE = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x0a")
@@ -136,6 +137,7 @@ class _Reader:
         def current(name: str) -> str:
             source = self._nodes[node_of(name)]
             is_read = source.op == "Identity" and source.inputs == [name.removesuffix("/read")]
+            is_read &= GRADIENT_OVERRIDE not in source.attrs
             return source.inputs[0] if is_read and self._source(name).op == "VariableV2" else name
 
         return list(map(current, node.inputs))
