@@ -12,6 +12,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from opcompiler.ir.dtypes import DType
+from opcompiler.ir.errors import InvalidValueError
+
+
+class RowCountError(InvalidValueError):
+    """Inputs were compiled for having one number of rows, and at run time they differ.
+
+    The op may yet accept them, as when a single row broadcasts. A run without padding tells.
+    """
 
 
 @functools.partial(
@@ -105,9 +113,9 @@ def resized(x: Array, size: int) -> Array:
     return jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
 
 
-def masked(x: Array, count: Array, filler: Any = 0) -> Array:
+def masked(x: Array, count: Array, filler: Any = 0, axis: int = 0) -> Array:
     """`x`, with `filler` in the rows from `count` on."""
-    real = jax.lax.broadcasted_iota(count.dtype, x.shape, 0) < count
+    real = jax.lax.broadcasted_iota(count.dtype, x.shape, axis) < count
     return jnp.where(real, x, jnp.asarray(filler, x.dtype))
 
 

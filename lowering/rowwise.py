@@ -1,42 +1,43 @@
 """Applies an op that was written for dense tensors to ragged ones, whose rows may be padded.
 
 The op is traced with a symbol for the number of rows, and its primitives tell what to do. If each
-row is worked on alone, the op is simply given the padding too. If rows are summed or counted, the
+row is worked on alone, the op is simply given the padding too. If rows are reduced or counted, the
 padding is masked there. Anything else cuts the program, to go on without padding.
 """
 
-import dataclasses
-import enum
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+import contextlib
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.extend.core import JaxprEqn
+import numpy as np
+from jax import Array, lax
 
-from opcompiler.ir.dtypes import DType, is_floating
-from opcompiler.lowering import context, jaxprs
+from opcompiler.ir.dtypes import is_floating
+from opcompiler.lowering import context
 from opcompiler.lowering.checks import Size, UndecidedError, is_free
-from opcompiler.lowering.ragged import Ragged, count_of, is_padded, like, masked, rows_of
+from opcompiler.lowering.ragged import (
+    Ragged,
+    RowCountError,
+    count_of,
+    is_padded,
+    like,
+    masked,
+    rows_of,
+)
+from opcompiler.lowering.row_primitives import Need, has_rows, substituted
+from opcompiler.lowering.row_trace import Lowering, Trace
 
-Lowering: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
-
-(_ROWS,) = jax.export.symbolic_shape("rows")
-_NEUTRAL = {
-    **dict.fromkeys(["reduce_sum", "reduce_or", "dot_general"], 0.0),
-    **dict.fromkeys(["reduce_prod", "reduce_and"], 1.0),
-    **{"reduce_max": -math.inf, "reduce_min": math.inf},
-}
+_SCOPE = jax.export.SymbolicScope()
 
 
-class _Need(enum.IntEnum):
-    """What it takes for padding to leave a value as it is."""
+class _Method(NamedTuple):
+    """How to apply an op to padded rows."""
 
-    NOTHING = 0
-    MASK = 1
-    CUT = 2
+    trace: Trace
+    masks_outputs: bool
+    masks_checks: bool
 
 
 def apply(lower: Lowering, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,185 +45,169 @@ def apply(lower: Lowering, inputs: Mapping[str, Any]) -> dict[str, Any]:
     padded = {name: x for name, x in inputs.items() if is_padded(x)}
     if not padded:
         return _unpadded(lower, inputs)
-    size = min(x.shape[0] for x in padded.values())
-    first = max(padded.values(), key=lambda x: bool(x.lod))
+    method = None
     try:
-        trace = _Trace(lower, inputs, list(padded))
-        need = trace.need()
+        method = _method(lower, inputs, padded)
     except UndecidedError as error:
-        # Beside a dense input with a row for each row, such as labels, their number is known.
-        known = next((n for n in error.sizes if not is_free(n)), size + 1)
-        if _ROWS in error.sizes and known <= size:
-            return _unpadded(lower, {**inputs, **_shortened(padded, known, known)})
-        need = _Need.CUT
+        if (count := _forced_count(lower, inputs, padded, error.sizes)) is not None:
+            return _unpadded(lower, {**inputs, **_shortened(padded, count, count)})
     except Exception:  # If the op is at fault, it says so below, with the true sizes.
-        need = _Need.CUT
-    if need == _Need.CUT:
-        trimmed = {name: x.trimmed(context.static_value) for name, x in padded.items()}
-        return _unpadded(lower, {**inputs, **trimmed})
+        pass
+    if method:
+        return _padded(method, lower, inputs, padded)
+    trimmed = {name: x.trimmed(context.static_value) for name, x in padded.items()}
+    return _unpadded(lower, {**inputs, **trimmed})
 
-    padded = _shortened(padded, size, count_of(first))
-    if need == _Need.MASK:
-        outputs = trace.evaluate([x.rows for x in padded.values()], count_of(first))
+
+def _method(
+    lower: Lowering, inputs: Mapping[str, Any], padded: Mapping[str, Ragged]
+) -> _Method | None:
+    """None if the program has to be cut."""
+    try:
+        trace = Trace(lower, inputs, _symbols(_batches(padded)))
+    except Exception:
+        if _is_one_batch(padded):
+            raise
+        trace = Trace(lower, inputs, _symbols(dict.fromkeys(padded)))  # The batches have one size.
+    outputs, checks = trace.needs()
+    if Need.CUT in (outputs, checks):
+        return None
+    if trace.calls - {"jit"}:  # It has derivative rules of its own, which cannot be masked.
+        if outputs == Need.MASK:
+            return None
+        if context.differentiated() and trace.gradient_need() != Need.NOTHING:
+            return None
+    # A symbol never equals 1, so the trace misses what an op such as squeeze does to a single row.
+    single = Trace(lower, inputs, dict.fromkeys(padded, 1))
+    ones = dict.fromkeys(trace.sizes.values(), 1)
+    for name, x in trace.types.items():
+        if single.types[name].shape != tuple(substituted(size, ones) for size in x.shape):
+            return None
+    return _Method(trace, outputs == Need.MASK, checks == Need.MASK)
+
+
+def _forced_count(
+    lower: Lowering, inputs: Mapping[str, Any], padded: Mapping[str, Ragged], sizes: Sequence[Size]
+) -> int | None:
+    """The number of rows, if the op ties it to a dense input, such as labels.
+
+    `sizes` are the two that the op required to be equal.
+    """
+    count: int | None = next((size for size in sizes if not is_free(size)), None)
+    if count is None or _symbol(0) not in sizes or not _is_one_batch(padded):
+        return None
+    if count > min(x.shape[0] for x in padded.values()):
+        return None
+    with contextlib.suppress(Exception):
+        Trace(lower, inputs, dict.fromkeys(padded, count + 1))
+        return None  # It takes other numbers too.
+    return count
+
+
+def _padded(
+    method: _Method, lower: Lowering, inputs: Mapping[str, Any], padded: Mapping[str, Ragged]
+) -> dict[str, Any]:
+    trace = method.trace
+    leaders: dict[Size, Ragged] = {}  # For each symbol, the input whose sequences results take.
+    rows: dict[str, Array] = {}
+    for symbol in dict.fromkeys(trace.sizes.values()):
+        group = {name: x for name, x in padded.items() if trace.sizes[name] == symbol}
+        leaders[symbol] = max(group.values(), key=lambda x: bool(x.lod))
+        count, room = count_of(leaders[symbol]), min(x.shape[0] for x in group.values())
+        for name, x in _shortened(group, room, count).items():
+            has_own_rule = "custom_vjp_call" in trace.calls
+            rows[name] = _without_gradient_from(count, x.rows) if has_own_rule else x.rows
+    counts = {symbol: count_of(x) for symbol, x in leaders.items()}
+
+    if method.masks_outputs:
+        outputs = trace.evaluate(rows, counts)
     else:
-        outputs = lower({name: rows_of(x) for name, x in {**inputs, **padded}.items()})
-    return {name: _divided(x, trace.types[name].shape, first) for name, x in outputs.items()}
+        checks = context.current.get().checks
+        before = len(checks)
+        outputs = lower({name: rows_of(x) for name, x in inputs.items()} | rows)
+        if method.masks_checks:
+            del checks[before:]
+            trace.evaluate(rows, counts, detached=True)
+
+    def divided(rows: Array, shape: Sequence[Size]) -> Ragged | Array:
+        if not has_rows(shape):
+            return rows
+        if shape[0] in leaders:
+            return like(leaders[shape[0]], rows)
+        return Ragged(rows, (), substituted(shape[0], counts)[None])
+
+    return {name: divided(x, trace.types[name].shape) for name, x in outputs.items()}
 
 
-def _unpadded(lower: Lowering, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    outputs = lower({name: rows_of(x) for name, x in inputs.items()})
-    if first := next((x for x in inputs.values() if isinstance(x, Ragged) and x.lod), None):
-        for name, x in outputs.items():
-            if isinstance(x, Array) and x.shape[:1] == first.shape[:1]:
-                outputs[name] = like(first, x)
-    return outputs
+def _without_gradient_from(count: Array, x: Array) -> Array:
+    """`x`, whose padding gets no gradient even from a rule that ignores the zero cotangent."""
+    return masked(x, count, lax.stop_gradient(x)) if is_floating(x.dtype) else x
 
 
-def _shortened(padded: Mapping[str, Any], size: int, count: Array | int) -> dict[str, Ragged]:
+def _shortened(padded: Mapping[str, Ragged], size: int, count: Array | int) -> dict[str, Ragged]:
     """The inputs with room for `size` rows. The run raises unless each has `count` real ones."""
-    for name, x in padded.items():
-        if len(padded) > 1 or isinstance(count, int):
+    if isinstance(count, int) or not _is_one_batch(padded):
+        for name, x in padded.items():
             message = f"{name} has {{}} rows, and the other inputs have another number"
-            context.check(x.counts[-1] == count, message, x.counts[-1])
+            context.check(count_of(x) == count, message, count_of(x), RowCountError)
     return {name: like(x, x.rows[:size]) for name, x in padded.items()}
 
 
-def _divided(rows: Array, shape: Sequence[Size], first: Ragged) -> Ragged | Array:
-    if not _has_rows(shape):
-        return rows
-    if shape[0] == _ROWS:
-        return like(first, rows)
-    return Ragged(rows, (), _substituted(shape[0], count_of(first)[None]))
+def _unpadded(lower: Lowering, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Applies the op to inputs whose rows are all real."""
+    outputs = lower({name: rows_of(x) for name, x in inputs.items()})
+    divided = {name: x for name, x in inputs.items() if isinstance(x, Ragged) and x.lod}
+    pairs = [
+        (output, name)
+        for output, y in outputs.items()
+        for name, x in divided.items()
+        if isinstance(y, Array) and y.shape[:1] == x.shape[:1]
+    ]
+    for output, name in _following(lower, inputs, pairs) if pairs else ():
+        if not isinstance(outputs[output], Ragged):
+            outputs[output] = like(divided[name], outputs[output])
+    return outputs
 
 
-def _has_rows(shape: Sequence[Size]) -> bool:
-    return any(map(is_free, shape))
+def _following(
+    lower: Lowering, inputs: Mapping[str, Any], pairs: Sequence[tuple[str, str]]
+) -> Sequence[tuple[str, str]]:
+    """Of pairs of an output and an input with as many rows, those where that is no coincidence.
+
+    The op is traced with symbols for the rows, tying together as few inputs as it allows. If it
+    takes no other number of rows than it was given, equal sizes are all there is to go by.
+    """
+    ragged = {name: x.shape[0] for name, x in inputs.items() if isinstance(x, Ragged)}
+    dense = {
+        name: x.shape[0]
+        for name, x in inputs.items()
+        if isinstance(x, Array) and x.ndim and x.shape[0] in ragged.values()
+    }
+    ties: list[Mapping[str, Hashable]] = [{name: name for name in ragged}, ragged]
+    ties += [ragged | {name: size} for name, size in dense.items()] + [ragged | dense]
+    for sizes in map(_symbols, ties):
+        with contextlib.suppress(Exception):
+            # Any number will do for a size that the data decides, as it is not the symbol.
+            types = Trace(lower, inputs, sizes, lambda x: np.ones(x.shape, x.dtype)).types
+            return [(y, x) for y, x in pairs if types[y].shape[:1] == (sizes[x],)]
+    return pairs
 
 
-def _substituted(size: Any, count: Any) -> Any:
-    """A size that is a multiple of the number of rows, for `count` of them."""
-    return size // _ROWS * count if is_free(size) else size
+def _batches(padded: Mapping[str, Ragged]) -> dict[str, Hashable]:
+    """Inputs that come from one value share its counts, and so have one number of rows."""
+    return {name: id(x.counts) for name, x in padded.items()}
 
 
-class _Trace:
-    """An op's primitives, with any number of rows in the inputs that are `padded`."""
-
-    def __init__(self, lower: Lowering, inputs: Mapping[str, Any], padded: Sequence[str]) -> None:
-        self.here = here = context.current.get()
-
-        def read(x: Array) -> context.HostArray:
-            if (value := here.fold(x)) is None:
-                raise LookupError
-            return value
-
-        def on_host(*_: Any) -> Any:
-            raise LookupError
-
-        self.inner = dataclasses.replace(here, read=read, on_host=on_host, checks=[])
-
-        def traced(*rows: Array) -> tuple[dict[str, Any], list[Array]]:
-            given = {name: rows_of(x) for name, x in inputs.items()}
-            token = context.current.set(self.inner)
-            try:
-                outputs = lower(given | dict(zip(padded, rows, strict=True)))
-            finally:
-                context.current.reset(token)
-            return outputs, [outcome for _, outcome in self.inner.checks]
-
-        types = [
-            jax.ShapeDtypeStruct((_ROWS, *inputs[k].shape[1:]), inputs[k].dtype) for k in padded
-        ]
-        self.jaxpr, shapes = jax.make_jaxpr(traced, return_shape=True)(*types)
-        self.types, self.structure = shapes[0], jax.tree.structure(shapes)
-
-    def need(self) -> _Need:
-        has_own_gradient = False
-
-        def visit(call: JaxprEqn) -> bool:
-            nonlocal has_own_gradient
-            has_own_gradient |= call.primitive.name != "jit"
-            return False
-
-        def follow(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-            needs = [x for x in operands if isinstance(x, _Need)]
-            return [max([_need(eqn), *needs])] * len(eqn.outvars)
-
-        if not all(isinstance(x, jax.ShapeDtypeStruct) for x in self.types.values()):
-            return _Need.CUT
-        results = jaxprs.evaluate(self.jaxpr, [None] * len(self.jaxpr.in_avals), follow, visit)
-        needs = [x if isinstance(x, _Need) else _Need.NOTHING for x in results]
-        if max(needs[: len(self.types)]) == _Need.NOTHING and max(needs) < _Need.CUT:
-            return _Need.NOTHING  # Checks may look at all rows, as the padding passes them.
-        return _Need.CUT if has_own_gradient else max(needs)
-
-    def evaluate(self, arguments: Sequence[Array], count: Array) -> dict[str, Any]:
-        """The op's outputs for padded rows, of which `count` are real."""
-        size = arguments[0].shape[0]
-
-        def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-            if eqn.primitive.name == "dim_as_value":
-                dtype = eqn.outvars[0].aval.dtype  # type: ignore[attr-defined]
-                return [_substituted(eqn.params["dim"], count).astype(dtype)]
-            if _need(eqn) == _Need.MASK:
-                operands = [
-                    masked(x, _substituted(shape[0], count), _neutral(eqn, x.dtype))
-                    if _has_rows(shape)
-                    else x
-                    for x, shape in zip(operands, _shapes(eqn.invars), strict=True)
-                ]
-            params = jax.tree.map(lambda x: _substituted(x, size), eqn.params)
-            return jaxprs.bind(eqn.replace(params=params), operands)
-
-        results = jaxprs.evaluate(self.jaxpr, arguments, bind)
-        outputs, outcomes = jax.tree.unflatten(self.structure, results)
-        self.here.checks += zip((error for error, _ in self.inner.checks), outcomes, strict=True)
-        return dict(outputs)
+def _is_one_batch(padded: Mapping[str, Ragged]) -> bool:
+    return len(set(_batches(padded).values())) == 1
 
 
-def _neutral(eqn: JaxprEqn, dtype: DType) -> float:
-    value = _NEUTRAL[eqn.primitive.name]
-    if is_floating(dtype):
-        return value
-    low, high = (0, 1) if dtype == "bool" else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
-    return min(max(value, low), high)
+def _symbols(groups: Mapping[str, Hashable]) -> dict[str, Size]:
+    """A symbol for each name, shared within a group."""
+    distinct = list(dict.fromkeys(groups.values()))
+    return {name: _symbol(distinct.index(group)) for name, group in groups.items()}
 
 
-def _shapes(variables: Sequence[Any]) -> list[tuple[Size, ...]]:
-    return [variable.aval.shape for variable in variables]
-
-
-def _need(eqn: JaxprEqn) -> _Need:
-    name, taken, given = eqn.primitive.name, _shapes(eqn.invars), _shapes(eqn.outvars)
-    if name == "dim_as_value":
-        return _Need.MASK if _is_multiple(eqn.params["dim"]) else _Need.CUT
-    if any(_has_rows(s[1:]) or (_has_rows(s) and not _is_multiple(s[0])) for s in given):
-        return _Need.CUT
-    if not any(map(_has_rows, taken)):
-        return _Need.NOTHING
-    if not all(map(_has_rows, given)):
-        return _Need.MASK if name in _NEUTRAL else _Need.CUT
-    return _Need.CUT if _crosses_rows(eqn, list(map(_has_rows, taken))) else _Need.NOTHING
-
-
-def _is_multiple(size: Size) -> bool:
-    return not is_free(size // _ROWS) and bool(size % _ROWS == 0)
-
-
-def _crosses_rows(eqn: JaxprEqn, has_rows: Sequence[bool]) -> bool:
-    """Whether a primitive that keeps the rows in their place lets one see another."""
-    name, params = eqn.primitive.name, eqn.params
-    numbers: Any = params.get("dimension_numbers")
-    if name == "gather":
-        return has_rows[0] and 0 in numbers.start_index_map
-    if name.startswith("scatter"):
-        return 0 in numbers.scatter_dims_to_operand_dims
-    if name == "dot_general":
-        return any(rows and 0 in axes for rows, axes in zip(has_rows, numbers[0], strict=True))
-    if name == "conv_general_dilated":
-        return has_rows[1] or numbers.lhs_spec[0] != 0
-    if name == "pad":
-        return any(params["padding_config"][0])
-    if "window_dimensions" in params:
-        return bool(params["window_dimensions"][0] != 1)
-    axes = jax.tree.leaves([params.get(key) for key in ("axis", "axes", "dimension", "dimensions")])
-    return 0 in axes or name in ("cond", "scan", "while", "fft", "dynamic_update_slice")
+@functools.cache
+def _symbol(number: int) -> Size:
+    return jax.export.symbolic_shape(f"rows{number or ''}", scope=_SCOPE)[0]

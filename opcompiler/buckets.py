@@ -30,8 +30,13 @@ def checked(buckets: Buckets) -> Buckets:
     return result
 
 
-def padded(values: dict[str, Any], plan: Plan, buckets: Buckets) -> dict[str, Any]:
-    """Extra rows are masked, and change no result. Any other axis gets zeros at its end."""
+def padded(
+    values: dict[str, Any], plan: Plan, buckets: Buckets, *, pad_rows: bool = True
+) -> dict[str, Any]:
+    """Extra rows are masked, and change no result. Any other axis gets zeros at its end.
+
+    An empty batch stays as it is, since it has no row for the padding to repeat.
+    """
     if values and buckets.keys().isdisjoint(values):
         raise InvalidValueError(f"there are buckets for {list(buckets)}, and none of those is fed")
     values = dict(values)
@@ -49,7 +54,7 @@ def padded(values: dict[str, Any], plan: Plan, buckets: Buckets) -> dict[str, An
             x, [(0, 0), *((0, m - n) for m, n in zip(shape[1:], x.shape[1:], strict=True))]
         )
         values[name] = rows
-        if 0 in buckets[name]:
+        if pad_rows and 0 in buckets[name] and len(rows):
             parts: Any = extended(rows, shape[0]), (), np.array([len(rows)], np.int32)
             values[name] = Ragged(*parts)
     return values

@@ -20,7 +20,7 @@ from opcompiler.lod import from_ragged
 from opcompiler.lowering.call import first_line
 from opcompiler.lowering.executable import Executable, Result
 from opcompiler.lowering.plan import Plan, make_plan
-from opcompiler.lowering.ragged import Ragged
+from opcompiler.lowering.ragged import Ragged, RowCountError
 from opcompiler.lowering.registry import Values
 from opcompiler.lowering.spread import Spread, put
 from opcompiler.lowering.stages import Compilation
@@ -208,8 +208,33 @@ class Executor:
         scope: Scope,
         before_checks: Callable[[list[Any]], None] | None = None,
     ) -> Result:
+        """Runs with padded rows, and again without if their true numbers turn out to matter."""
+
+        def run(pad_rows: bool) -> Result:
+            values = self._gather(executable.plan, program, feed, scope, pad_rows)
+            return self._run_on(values, executable, program, scope, before_checks)
+
+        try:
+            return run(pad_rows=True)
+        except RowCountError as error:
+            mismatch = error
+        try:
+            return run(pad_rows=False)
+        except Error as error:
+            if error.op_type == mismatch.op_type:  # The first error names the input at fault.
+                raise mismatch from None
+            raise
+
+    def _run_on(
+        self,
+        values: Values,
+        executable: Executable,
+        program: Program,
+        scope: Scope,
+        before_checks: Callable[[list[Any]], None] | None,
+    ) -> Result:
         """Runs that change a scope take turns. Others go side by side, on the state they found."""
-        plan, values = executable.plan, self._gather(executable.plan, program, feed, scope)
+        plan = executable.plan
         report = functools.partial(self._log.add, program)
 
         def run(carried: Values) -> Result:
@@ -235,12 +260,14 @@ class Executor:
             with scope._lock:
                 scope._readers -= 1
 
-    def _gather(self, plan: Plan, program: Program, feed: feeds.Feed, scope: Scope) -> Values:
+    def _gather(
+        self, plan: Plan, program: Program, feed: feeds.Feed, scope: Scope, pad_rows: bool
+    ) -> Values:
         spread = self._device if isinstance(self._device, Spread) else None
         device = None if spread else self._device
-        values = feeds.gather(plan, feed, device, padded=bool(self._tuned_for))
+        values = feeds.gather(plan, feed, device, padded=pad_rows and bool(self._tuned_for))
         if self._buckets:
-            values = padded(values, plan, self._buckets)
+            values = padded(values, plan, self._buckets, pad_rows=pad_rows)
         if self._tuned_for == "cpu" and not spread:
             values = {k: aligned(x) if type(x) is np.ndarray else x for k, x in values.items()}
         if spread:

@@ -24,7 +24,7 @@ def fed_names(feed: Feed) -> frozenset[str]:
 def gather(plan: Plan, feed: Feed, device: Any = None, *, padded: bool = False) -> dict[str, Any]:
     """The arrays that a plan needs from `feed`. Call it with 64-bit types enabled.
 
-    Ragged ones may be `padded` to one of a few sizes.
+    Ragged ones may be `padded` to one of a few sizes, if they have a row for the padding to repeat.
     """
     arrays = {}
     for name, source in plan.feeds.items():
@@ -39,7 +39,7 @@ def gather(plan: Plan, feed: Feed, device: Any = None, *, padded: bool = False) 
         if not fits(value.shape, variable.shape):
             raise _mismatch(InvalidValueError, format_type(value.dtype, value.shape), source)
         if isinstance(given, LoDTensor):
-            value = to_ragged(given, value, variable.name, padded=padded)
+            value = to_ragged(given, value, variable.name, padded=padded and 0 not in value.shape[:1])
         elif isinstance(given, Ragged):
             value = like(given, value)
         arrays[name] = value
