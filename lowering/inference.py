@@ -65,7 +65,8 @@ def _question(
     counter = itertools.count()
     inputs: Slots = {slot: tuple(position[n] for n in ns) for slot, ns in op.inputs.items()}
     outputs = {slot: tuple(f"out{next(counter)}" for _ in ns) for slot, ns in op.outputs.items()}
-    attrs = {k: 1.0 if k in any_floats else v for k, v in op.attrs.items() if k in definition.attrs}
+    meant = {*definition.attrs, registry.VERSION}
+    attrs = {k: 1.0 if k in any_floats else v for k, v in op.attrs.items() if k in meant}
     known = {position[name]: types[name] for name in names}
     # As bytes, 1, 1.0 and True differ, and a million values take no time.
     described: Any = inputs, outputs, attrs, any_floats

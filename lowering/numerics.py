@@ -24,16 +24,16 @@ FAULTS = (
 """What "{fault}" in a check's message stands for, by the check's value."""
 
 
-def _worst(arrays: Iterable[Any]) -> Array:
+def worst(arrays: Iterable[Any]) -> Array:
     """2 if one has a NaN, or else 1 if one has an infinity, or else 0."""
     floats = [rows_of(x) for x in arrays if _is_float_array(x)]
     found = [(jnp.isinf(x) + jnp.int8(2) * jnp.isnan(x)).max(initial=0) for x in floats]
     return functools.reduce(jnp.maximum, found, jnp.int8(0))
 
 
-def _outcome(worst: Array, is_inherited: Array | bool = False) -> Array:
-    fault = (worst - 1 + 2 * is_inherited).astype(jnp.int64)
-    return jnp.where(np.array([True, False]), worst == 0, fault)
+def _outcome(found: Array, is_inherited: Array | bool = False) -> Array:
+    fault = (found - 1 + 2 * is_inherited).astype(jnp.int64)
+    return jnp.where(np.array([True, False]), found == 0, fault)
 
 
 def _is_float_array(x: Any) -> bool:
@@ -47,8 +47,8 @@ def unfused(x: Any) -> Any:
 
 def forward_check(given: Iterable[Any], outputs: Iterable[Any]) -> tuple[str, Array]:
     """A message and an outcome for an op's outputs. `given` are its inputs that no op has made."""
-    worst = _worst(outputs)
-    return "it {fault}", _outcome(worst, _worst(given) == worst)
+    made = worst(outputs)
+    return "it {fault}", _outcome(made, worst(given) == made)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _tap(clears: bool, x: Array, row: Array) -> Array:
 def _look(clears: bool, _: None, cotangent: Array) -> tuple[Array, Array]:
     # In a loop, a fault that went on would come round to ops that did not make it.
     passed = jnp.where(jnp.isfinite(cotangent), cotangent, 0) if clears else cotangent
-    return passed, (_worst([cotangent]) == np.array([1, 2])).astype(jnp.float32)
+    return passed, (worst([cotangent]) == np.array([1, 2])).astype(jnp.float32)
 
 
 _tap.defvjp(lambda clears, x, row: (_tap(clears, x, row), None), _look)

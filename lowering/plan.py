@@ -79,13 +79,15 @@ def make_plan(
     initial = {name for name, variable in block.vars.items() if variable.is_data}
     initial.update(stored, sources(block.ops))
     ops = list(with_writes_for(block.ops, fetch_names))
-    ops = [_without_updates(op, stored) if op.attrs.get("is_test") else op for op in ops]
+    ops = [_without_updates(op, stored) if in_test_mode(op) else op for op in ops]
     ssa = single_assignment(ops, initial, replaced=set(fed) - initial)
 
     fetches = [ssa.final.get(name, name) for name in fetch_names]
     updates = {k: value for k, value in ssa.final.items() if k in stored and update_state}
     results = [*fetches, *updates.values()]
     ops = _needed(ssa, {*initial, *fed}, results)
+    read = {*results, *(name for op in ops for name in op.input_arg_names)}
+    ops = [_without_scratch(op, read) for op in ops]
     registry.require_registered(ops)
     ops = _fewest_engines(_with_sparse_gradients(ops, stored))
     for op in ops:  # An op from a file has not been checked yet.
@@ -112,6 +114,13 @@ def make_plan(
         is_random=any(map(draws_random_numbers, ops)),
         detached=values_of(detached) & written,
     )
+
+
+def _without_scratch(op: Operator, read: Collection[str]) -> Operator:
+    """Drops Paddle's XShape. It holds no data, but its shape would need the true number of rows."""
+    if "XShape" not in op.outputs or any(name in read for name in op.output("XShape")):
+        return op
+    return dataclasses.replace(op, outputs={k: x for k, x in op.outputs.items() if k != "XShape"})
 
 
 def _with_sparse_gradients(ops: list[Operator], stored: Collection[str]) -> list[Operator]:
@@ -164,7 +173,13 @@ def draws_random_numbers(op: Operator) -> bool:
     if op.bodies:
         return any(draws_random_numbers(x) for body in op.bodies.values() for x in body.ops)
     is_random = op.type != GRADIENTS and registry.definition(op).is_random
-    return is_random and not op.attrs.get("is_test")
+    return is_random and not in_test_mode(op)
+
+
+def in_test_mode(op: Operator) -> bool:
+    """Paddle sets `is_test` on many ops. It means nothing to one that has no such mode."""
+    definition = registry.registered().get(op.type)
+    return bool(op.attrs.get("is_test")) and (definition is None or "is_test" in definition.attrs)
 
 
 def _without_updates(op: Operator, stored: Collection[str]) -> Operator:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeGuard, overload
 
 import jax
@@ -75,11 +76,19 @@ class Ragged:
 
     def trimmed(self, read: Callable[[Array], Any]) -> Ragged:
         """Without padding. `read` gives the value of an array."""
-        if self.counts is None:
-            return self
-        *sequences, rows = read(self.counts).tolist()
+        return self if self.counts is None else self.trimmed_to(read(self.counts).tolist())
+
+    def trimmed_to(self, counts: Iterable[int]) -> Ragged:
+        *sequences, rows = counts
         lod = (offsets[: count + 1] for offsets, count in zip(self.lod, sequences, strict=True))
         return Ragged(self.rows[:rows], tuple(lod))
+
+
+def trim_all(padded: Mapping[str, Ragged], read: Callable[[Array], Any]) -> dict[str, Ragged]:
+    """Padded values without their padding. It takes one `read`, as each may cut the program."""
+    parts = jax.tree.leaves([x.counts for x in padded.values()])
+    counts = iter(read(jnp.concatenate(parts)).tolist())
+    return {k: x.trimmed_to(itertools.islice(counts, len(x.lod) + 1)) for k, x in padded.items()}
 
 
 def rows_of(x: Any) -> Any:

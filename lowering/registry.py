@@ -1,10 +1,11 @@
 """One function defines an op: its slots, attributes and defaults are read off its signature."""
 
 import dataclasses
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import jax
 
@@ -48,6 +49,11 @@ GRADIENTS = "gradients"
 RANDOM_KEY = "rng"
 """A lowering with a keyword parameter of this name is handed a fresh JAX key."""
 
+VERSION = "paddle_version"
+"""The attribute that asks for what an op meant in a release of Paddle other than 2.6."""
+
+Version: TypeAlias = Literal["1.8", "2.0", "2.6", "3.3"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Input:
@@ -76,6 +82,7 @@ class OpDef:
     on_host: bool = False
     calls_users_code: bool = False  # True of a built-in op that is handed a user's function.
     keeps_sparse: Callable[[Mapping[str, Any]], bool] = lambda attrs: False  # See `sparse.apply`.
+    versions: Mapping[Any, "OpDef"] = dataclasses.field(default_factory=dict)  # That differ.
 
     def named(self, op: Operator) -> Operator:
         """The op with just this definition's slots, among which positional variables are shared."""
@@ -88,6 +95,10 @@ class OpDef:
         outputs = dict(op.outputs)
         outputs |= _share("output", outputs.pop(POSITIONAL, ()), self.outputs, self.outputs[-1])
         return dataclasses.replace(op, inputs=inputs, outputs=outputs)
+
+    def accepts(self, name: str, value: object) -> bool:
+        """Whether the op may have an attribute that its function does not take."""
+        return name in self.ignores or name == VERSION or attributes.has_no_effect(name, value)
 
     def bind(self, op: Operator) -> dict[str, Any]:
         """Checks `op` against this definition, and returns the function's keyword arguments."""
@@ -106,11 +117,10 @@ class OpDef:
         bound = {}
         for name, value in op.attrs.items():
             if name in self.attrs:
-                try:
-                    bound[name] = attributes.convert(value, self.attrs[name].annotation)
-                except Error as error:
-                    raise type(error)(f"attribute {name}: {error}") from None
-            elif name not in self.ignores and not attributes.has_no_effect(name, value):
+                bound[name] = _converted(name, value, self.attrs[name].annotation)
+            elif name == VERSION:
+                _converted(name, value, Version)
+            elif not self.accepts(name, value):
                 hint = suggestion(name, self.attrs)
                 raise InvalidValueError(
                     f"unknown attribute {name!r}{hint}; the attributes are {list(self.attrs)}"
@@ -119,6 +129,13 @@ class OpDef:
             if name not in bound and parameter.default is parameter.empty:
                 raise InvalidValueError(f"attribute {name} is required")
         return bound
+
+
+def _converted(name: str, value: object, annotation: Any) -> object:
+    try:
+        return attributes.convert(value, annotation)
+    except Error as error:
+        raise type(error)(f"attribute {name}: {error}") from None
 
 
 def _share(side: str, names: tuple[str, ...], slots: Sequence[str], several: str | None) -> Slots:
@@ -167,34 +184,54 @@ def register_op(
         global revision
         if type == GRADIENTS or (type in _OPS and not replace):
             raise InvalidValueError(f"op {type!r} exists; pass replace=True to redefine it")
-        parameters = _parameters(function)
-        positional, keywords = parameters[: len(inputs)], parameters[len(inputs) :]
-        if len(positional) < len(inputs) or any(p.kind is p.KEYWORD_ONLY for p in positional):
-            raise InvalidTypeError(
-                f"op {type!r}: its function needs a positional parameter for each of {list(inputs)}"
-            )
-        attrs = {parameter.name: parameter for parameter in keywords}
-        is_random = attrs.pop(RANDOM_KEY, None) is not None
-        specs = tuple(map(_input, inputs, positional))
+        fields = _read(type, function, inputs)
         revision += type in _OPS
-        _OPS[type] = OpDef(
-            type, function, specs, tuple(outputs), attrs, frozenset(ignores), is_random
-        )
+        _OPS[type] = OpDef(type, **fields, outputs=tuple(outputs), ignores=frozenset(ignores))
         return function
 
     return register
 
 
+def register_version(op_type: str, *versions: Version) -> Callable[[F], F]:
+    """Defines what an op means in `versions`, by a function with the op's slots and attributes.
+
+    That may be the op's own function, which is then told the version in `paddle_version`.
+    """
+
+    def register(function: F) -> F:
+        usual = _OPS[op_type]
+        fields = _read(op_type, function, [spec.slot for spec in usual.inputs])
+        every = dict(usual.versions)
+        for version in versions:
+            if VERSION in inspect.signature(function).parameters:
+                told = functools.partial(function, **{VERSION: version})
+                fields["function"] = functools.update_wrapper(told, function)
+            every[version] = dataclasses.replace(usual, **fields, versions={})
+        _OPS[op_type] = dataclasses.replace(usual, versions=every)
+        return function
+
+    return register
+
+
+def as_of(op: Operator, version: Version) -> Operator:
+    """The op with its meaning in `version`, unless it already names one."""
+    if op.type not in _OPS or version not in _OPS[op.type].versions:
+        return op
+    return dataclasses.replace(op, attrs={**op.attrs, VERSION: op.attrs.get(VERSION, version)})
+
+
 def amend(op_type: str, **fields: Any) -> None:
-    """Changes part of an op's definition."""
+    """Changes part of an op's definition, in every version."""
     global revision
-    _OPS[op_type] = dataclasses.replace(definition(Operator(op_type, {}, {}, {})), **fields)
+    usual = definition(Operator(op_type, {}, {}, {}))
+    versions = {k: dataclasses.replace(other, **fields) for k, other in usual.versions.items()}
+    _OPS[op_type] = dataclasses.replace(usual, **fields, versions=versions)
     revision += 1
 
 
 def seal() -> None:
     """Takes the definitions so far to be the compiler's own."""
-    _BUILT_IN.update(_OPS.values())
+    _BUILT_IN.update(x for usual in _OPS.values() for x in (usual, *usual.versions.values()))
 
 
 def is_built_in(op: Operator) -> bool:
@@ -203,6 +240,20 @@ def is_built_in(op: Operator) -> bool:
 
 def calls_users_code(op: Operator) -> bool:
     return not is_built_in(op) or (op.type != GRADIENTS and definition(op).calls_users_code)
+
+
+def _read(op_type: str, function: Callable[..., Any], slots: Sequence[str]) -> dict[str, Any]:
+    """The fields of a definition that a function's signature gives."""
+    parameters = _parameters(function)
+    positional, keywords = parameters[: len(slots)], parameters[len(slots) :]
+    if len(positional) < len(slots) or any(p.kind is p.KEYWORD_ONLY for p in positional):
+        raise InvalidTypeError(
+            f"op {op_type!r}: its function needs a positional parameter for each of {list(slots)}"
+        )
+    attrs = {parameter.name: parameter for parameter in keywords if parameter.name != VERSION}
+    is_random = attrs.pop(RANDOM_KEY, None) is not None
+    inputs = tuple(map(_input, slots, positional))
+    return {"function": function, "inputs": inputs, "attrs": attrs, "is_random": is_random}
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -248,4 +299,5 @@ def definition(op: Operator) -> OpDef:
     if op.type == GRADIENTS:
         raise InvalidValueError(f"a {GRADIENTS} op is made by opcompiler.gradients")
     require_registered([op])
-    return _OPS[op.type]
+    usual = _OPS[op.type]
+    return usual.versions.get(op.attrs.get(VERSION), usual)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.dtypes import DType
 from opcompiler.lowering import context, jaxprs
 from opcompiler.lowering.checks import Size
 from opcompiler.lowering.ragged import masked, rows_of
@@ -145,7 +145,8 @@ class Trace:
 
 
 def _is_float(x: Any) -> bool:
-    return isinstance(rows_of(x), Array | jax.ShapeDtypeStruct) and is_floating(x.dtype)
+    is_array = isinstance(rows_of(x), Array | jax.ShapeDtypeStruct)
+    return is_array and jnp.issubdtype(x.dtype, jnp.floating)  # A random key has no NumPy dtype.
 
 
 def _status(x: Any) -> _Status:

@@ -25,6 +25,7 @@ from opcompiler.lowering.ragged import (
     like,
     masked,
     rows_of,
+    trim_all,
 )
 from opcompiler.lowering.row_primitives import Need, has_rows, substituted
 from opcompiler.lowering.row_trace import Lowering, Trace
@@ -55,8 +56,7 @@ def apply(lower: Lowering, inputs: Mapping[str, Any]) -> dict[str, Any]:
         pass
     if method:
         return _padded(method, lower, inputs, padded)
-    trimmed = {name: x.trimmed(context.static_value) for name, x in padded.items()}
-    return _unpadded(lower, {**inputs, **trimmed})
+    return _unpadded(lower, {**inputs, **trim_all(padded, context.static_value)})
 
 
 def _method(

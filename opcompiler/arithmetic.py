@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opcompiler.ir.dtypes import DType, DTypeLike, as_dtype, is_floating
+from opcompiler import versions
+from opcompiler.ir.dtypes import FREE, DType, DTypeLike, as_dtype, is_floating
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def cast(x: Variable, dtype: DTypeLike) -> Variable:
 def binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
     """Makes the method for an operator whose other operand is a Variable, a number or an array."""
 
+    @versions.as_its_operands
     def method(x: Variable, other: Any) -> Variable:
         if isinstance(other, np.generic):
             other = other.item()
@@ -60,7 +62,8 @@ def binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any]
         y = _operand(x.block, other, dtype)
         inputs = {"X": y, "Y": x} if reflected else {"X": x, "Y": y}
         result = np.dtype("bool") if op_type in _COMPARISONS else dtype
-        return x.block.emit(op_type, inputs, dtype=result)
+        attrs = {"axis": 0} if _pairs_batches(*inputs.values()) else {}
+        return x.block.emit(op_type, inputs, attrs, dtype=result)
 
     return method
 
@@ -71,7 +74,7 @@ def _common_dtype(op_type: str, x: Variable, other: Any) -> DType | None:
         return None
     is_variable = isinstance(other, type(x))
     theirs: DType | None = other.dtype if is_variable else np.asarray(other).dtype
-    if theirs is None:
+    if theirs is None or _left_decides(op_type, x.dtype, other):
         return x.dtype
     if is_floating(x.dtype):
         if not (is_variable and is_floating(theirs)) or theirs == x.dtype:
@@ -82,6 +85,20 @@ def _common_dtype(op_type: str, x: Variable, other: Any) -> DType | None:
     if op_type == "elementwise_div":
         return _FLOAT32
     return np.promote_types(x.dtype, theirs) if is_variable or x.dtype == "bool" else x.dtype
+
+
+def _left_decides(op_type: str, dtype: DType, other: Any) -> bool:
+    """Paddle 1 casts the other operand to `dtype`. What it refuses follows the usual rule."""
+    if versions.current() != versions.FLUID or isinstance(other, np.ndarray) or dtype == "bool":
+        return False
+    is_a_fraction = isinstance(other, float) and not other.is_integer()
+    return not (is_a_fraction and _as_scale(op_type, None, other, reflected=False))
+
+
+def _pairs_batches(x: Variable, y: Variable) -> bool:
+    """Paddle 1 lines up an operand that starts with a free size from the first axis."""
+    has_fewer_axes = 0 < (y.ndim or 0) < (x.ndim or 0)
+    return versions.current() == versions.FLUID and has_fewer_axes and (y.shape or ())[0] == FREE
 
 
 def _as_scale(
@@ -116,6 +133,7 @@ def _is_one_integer(item: Any, variable_type: type[Variable]) -> bool:
     return item.dtype in ("int32", "int64") and item.shape in ((), (1,))
 
 
+@versions.as_its_operands
 def getitem(x: Variable, index: Any) -> Variable:
     """NumPy's basic indexing: integers, slices, None and one `...`.
 
@@ -165,5 +183,6 @@ def getitem(x: Variable, index: Any) -> Variable:
             given = [n if isinstance(n, type(x)) else int(n) for n in attrs.pop(name)]
             tensors = [_operand(x.block, n, np.dtype("int64")) for n in given]
             inputs[f"{name.title()}TensorList"] = tensors
-    result = x.block.emit("strided_slice", inputs, {**attrs, "decrease_axis": dropped})
+    with versions.building_as(versions.USUAL if added else versions.current()):  # None is newer.
+        result = x.block.emit("strided_slice", inputs, {**attrs, "decrease_axis": dropped})
     return x.block.emit("unsqueeze2", {"X": result}, {"axes": added}) if added else result

@@ -75,7 +75,8 @@ def _refusals(ops: Sequence[Operator], declared: Mapping[str, Type]) -> Iterator
         for body in op.bodies.values():
             yield from _refusals(body.ops, {})
         inferred = {}
-        if definition := registry.registered().get(op.type):
+        if op.type in registry.registered():
+            definition = registry.definition(op)
             try:
                 causes = list(_unknown_parts(definition.named(op), definition))
                 if not causes:
@@ -98,5 +99,5 @@ def _unknown_parts(op: Operator, definition: registry.OpDef) -> Iterator[str]:
                 attributes.convert(value, definition.attrs[name].annotation)
             except Error as error:
                 yield f"attribute {name}: {error}"
-        elif name not in definition.ignores and not attributes.has_no_effect(name, value):
+        elif not definition.accepts(name, value):
             yield f"unknown attribute {name!r}"

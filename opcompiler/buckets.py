@@ -37,6 +37,8 @@ def padded(
 
     An empty batch stays as it is, since it has no row for the padding to repeat.
     """
+    names = {source.key: name for name, source in plan.feeds.items()}  # As "x:0" for "x".
+    buckets = {names.get(key, key): axes for key, axes in buckets.items()}
     if values and buckets.keys().isdisjoint(values):
         raise InvalidValueError(f"there are buckets for {list(buckets)}, and none of those is fed")
     values = dict(values)

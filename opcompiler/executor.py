@@ -13,6 +13,7 @@ from opcompiler import feeds
 from opcompiler.buckets import Buckets, checked, padded
 from opcompiler.compilations import Log
 from opcompiler.compiler import Compiled
+from opcompiler.debug.plain import calls_the_host, compare_with_plain, not_finite
 from opcompiler.debug.watcher import Watcher
 from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, RunError
@@ -169,15 +170,19 @@ class Executor:
         shortcut: Shortcut | None = cache.get(request)
         if shortcut and (fetches := shortcut.run(feed, scope)) is not None:
             return fetches
-        key = names, self._options, feeds.fed_names(feed)
-        executable = cache.get(key) or cache.setdefault(
-            key, self._executable(make_plan(program.global_block(), feed, names))
-        )
+        executable = self._plain(program, feed, names)
         with jax.enable_x64(True):
             result = self._run(executable, program, feed, scope)
         if not (self._buckets or isinstance(self._device, Spread)):
             cache[request] = Shortcut.after(executable, feed, scope, result[1])
         return result[0]
+
+    def _plain(self, program: Program, feed: feeds.Feed, names: tuple[str, ...]) -> Executable:
+        cache, key = program._cache(), (names, self._options, feeds.fed_names(feed))
+        if key not in cache:
+            cache.setdefault(key, self._executable(make_plan(program.global_block(), feed, names)))
+        executable: Executable = cache[key]
+        return executable
 
     def _watch(
         self,
@@ -192,9 +197,22 @@ class Executor:
             plan, watched = watcher.extend(make_plan(program.global_block(), feed, names))
             cache[key] = self._executable(plan), watched
         executable, watched = cache[key]
-        write = watcher.writer(watched)
+        write, state = watcher.writer(watched), program._scope(scope)
+
+        def faulty(executable: Executable) -> list[str]:
+            """The results that are not finite, in a run that leaves the scope alone."""
+            state._prepare(executable.plan, program.random_seed, program._lineage)
+            trial, hook = state._copy(), write if executable.plan.checks_numerics else None
+            fetches, _ = self._run(executable, program, feed, trial, hook)
+            return not_finite(dict(zip(names, fetches, strict=False)) | trial._read(plan.updates))
+
+        plan = executable.plan
         with jax.enable_x64(True):
-            fetches, _ = self._run(executable, program, feed, program._scope(scope), write)
+            if plan.checks_numerics and not calls_the_host(plan):
+                with state._lock:
+                    state._move(self._device)
+                    compare_with_plain(faulty, self._plain(program, feed, names), executable)
+            fetches, _ = self._run(executable, program, feed, state, write)
         return fetches[: len(names)]
 
     def _executable(self, plan: Plan) -> Executable:

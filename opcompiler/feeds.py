@@ -39,7 +39,9 @@ def gather(plan: Plan, feed: Feed, device: Any = None, *, padded: bool = False) 
         if not fits(value.shape, variable.shape):
             raise _mismatch(InvalidValueError, format_type(value.dtype, value.shape), source)
         if isinstance(given, LoDTensor):
-            value = to_ragged(given, value, variable.name, padded=padded and 0 not in value.shape[:1])
+            value = to_ragged(
+                given, value, variable.name, padded=padded and 0 not in value.shape[:1]
+            )
         elif isinstance(given, Ragged):
             value = like(given, value)
         arrays[name] = value

@@ -15,7 +15,7 @@ import opcompiler.lowering.caffe2
 import opcompiler.lowering.native
 import opcompiler.lowering.paddle
 import opcompiler.lowering.tf  # noqa: F401 - registers the ops
-from opcompiler import arithmetic, unique_name
+from opcompiler import arithmetic, unique_name, versions
 from opcompiler.ir import passes, text
 from opcompiler.ir import program as ir
 from opcompiler.ir.dtypes import DType, DTypeLike, VarType, as_dtype, as_shape
@@ -44,6 +44,7 @@ class Variable(ir.Variable):
     block: Block
     type = VarType.LOD_TENSOR
     _value: Any = None  # Only in eager mode.
+    _version: registry.Version = versions.USUAL  # Python's operators on it follow this Paddle.
 
     @property
     def grad_name(self) -> str:
@@ -63,6 +64,7 @@ class Variable(ir.Variable):
     def ndim(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
+    @versions.as_its_operands
     def astype(self, dtype: DTypeLike) -> Variable:
         return arithmetic.cast(self, dtype)
 
@@ -96,9 +98,11 @@ class Variable(ir.Variable):
     def __neg__(self) -> Variable:
         return self * -1
 
+    @versions.as_its_operands
     def __abs__(self) -> Variable:
         return self.block.emit("abs", {"X": self})
 
+    @versions.as_its_operands
     def __matmul__(self, other: Variable) -> Variable:
         return self.block.emit("matmul_v2", {"X": self, "Y": other})
 
@@ -154,6 +158,9 @@ class Block(ir.Block[Variable]):
         super().__init__(program, Variable)
         # A fed or stored variable keeps its declared type even if an op overwrites it with another.
         self._overwritten: dict[str, Type] = {}
+
+    def declare(self, name: str, **fields: Any) -> Variable:
+        return _follows_the_builder(super().declare(name, **fields))
 
     def create_var(
         self,
@@ -211,7 +218,7 @@ class Block(ir.Block[Variable]):
             parts["attrs"] = _attributes(attrs or {})
         except Error as error:
             raise explain(error, dataclasses.replace(op, **parts), self.vars) from None
-        op = dataclasses.replace(op, **parts)
+        op = registry.as_of(dataclasses.replace(op, **parts), versions.current())
         declared = {name: self._type(name).dtype for name in op.output_arg_names}
         narrow = not any(self._type(name).dtype == "float64" for name in op.input_arg_names)
         op = self._add(op)
@@ -228,7 +235,7 @@ class Block(ir.Block[Variable]):
     def _add(self, op: ir.Operator) -> ir.Operator:
         inferred = infer(op, {name: self._type(name) for name in op.input_arg_names})
         for name in op.output_arg_names:
-            variable = self.vars[name]
+            variable = _follows_the_builder(self.vars[name])
             dtype, shape = inferred.get(name, (variable.dtype, None))
             if (variable.is_data or variable.persistable) and variable.shape is not None:
                 self._overwritten[name] = Type(dtype, shape)
@@ -279,6 +286,12 @@ class Block(ir.Block[Variable]):
             del self.vars[out.name]
             raise
         return out
+
+
+def _follows_the_builder(variable: Variable) -> Variable:
+    if versions.current() != versions.USUAL:
+        variable._version = versions.current()
+    return variable
 
 
 def _attributes(given: Mapping[str, Any]) -> dict[str, ir.Attribute]:
@@ -336,6 +349,8 @@ class Program(ir.Program[Block]):
         copy = super().with_ops(ops, dropped)
         copy._own_scope, copy._startup = self._own_scope, self._startup
         copy._lineage = self._lineage
+        for name, variable in copy.global_block().vars.items():
+            variable._version = self.global_block().vars[name]._version
         return copy
 
     def clone(self, for_test: bool = False) -> Self:

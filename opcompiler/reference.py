@@ -39,6 +39,8 @@ def describe(definition: OpDef) -> str:
         f"Attributes: {'' if definition.attrs else 'none'}".rstrip(),
         *(f"  {_attribute(parameter)}" for parameter in definition.attrs.values()),
     ]
+    if definition.versions:
+        lines.append(f"Differs in: Paddle {', '.join(sorted(definition.versions))}")
     if definition.ignores:
         lines.append(f"No effect:  {', '.join(sorted(definition.ignores))}")
     return "\n".join(lines)

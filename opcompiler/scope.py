@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import copy
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -77,6 +78,13 @@ class Scope(MutableMapping[str, jax.Array]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock(), _readers=0)
+
+    def _copy(self) -> "Scope":
+        """A scope to try a run in. It lasts until this one's next run reuses the memory."""
+        other = copy.copy(self)
+        other._arrays, other._lent = dict(self._arrays), set(self._arrays)
+        other._seeded = copy.copy(self._seeded)
+        return other
 
     def _home(self) -> Any:
         if self._device is None:

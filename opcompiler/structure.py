@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from opcompiler.ir.passes import sources, upstream
 from opcompiler.ir.program import Body, Operator
+from opcompiler.lowering.plan import in_test_mode
 
 
 def derived(place: Operator, op_type: str, source: str | None, target: str) -> Operator:
@@ -22,7 +23,7 @@ def written(ops: Iterable[Operator]) -> list[str]:
         name
         for op in ops
         for name in op.output_arg_names
-        if not (op.attrs.get("is_test") and name in op.input_arg_names and name not in _main(op))
+        if not (in_test_mode(op) and name in op.input_arg_names and name not in _main(op))
     )
     return list(dict.fromkeys(names))
 

@@ -1,5 +1,5 @@
+import hashlib
 import os
-import zlib
 from pathlib import Path
 
 import hypothesis
@@ -10,8 +10,6 @@ import opcompiler as oc
 from opcompiler.lowering import registry
 from opcompiler.lowering.triton import runtime
 
-# Most of the suite's time is LLVM's. This skips its optimisations, and none of XLA's own.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ["OPCOMPILER_CACHE"] = "off"
 jax.config.update("jax_num_cpu_devices", 4)  # So that placement can be tested without a GPU.
 hypothesis.settings.register_profile(
@@ -44,9 +42,11 @@ def own_registry(monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Together, the cases of parametrized tests are heavy. A sixteenth runs on every version."""
+    """The cases of parametrized tests are heavy. OPCOMPILER_SAMPLE spares a sixteenth."""
+    seed = os.environ.get("OPCOMPILER_SAMPLE", "")
     for item in items:
-        if hasattr(item, "callspec") and zlib.crc32(item.nodeid.encode()) % 16:
+        lot = hashlib.sha256(f"{seed}{item.nodeid}".encode()).digest()[0] % 16
+        if hasattr(item, "callspec") and lot:
             item.add_marker("heavy")
 
 

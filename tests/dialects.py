@@ -4,9 +4,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from case_format import array, compare, fed
+import pytest
+from case_format import array, cases_of, compare, fed
 
 import opcompiler as oc
+
+FRAMEWORKS = ("paddle", "caffe2", "tensorflow")
 
 
 class Built(NamedTuple):
@@ -15,6 +18,25 @@ class Built(NamedTuple):
     program: oc.Program
     feed: dict
     expected: dict
+
+
+def over_every_case(chosen=lambda case: True):
+    """Parametrizes a test by the cases of all dialects that have a result."""
+    cases = [
+        pytest.param(case, id=f"{framework}-{case['id']}")
+        for framework in FRAMEWORKS
+        for case in cases_of(framework)
+        if not case.get("error") and chosen(case)
+    ]
+    return pytest.mark.parametrize("case", cases)
+
+
+def run(case, executor=None, free=False):
+    """Asserts that the case gives what its framework gave. Returns the program and its results."""
+    program, feed, expected = build(case, free)
+    results = (executor or oc.Executor()).run(program, feed, list(expected))
+    assert_matches(results, expected, case)
+    return program, results
 
 
 def build(case, free=False):
@@ -34,6 +56,8 @@ def build(case, free=False):
             variable.stop_gradient = False
         with oc.program_guard(program):
             cotangent = oc.data("cotangent", feed["cotangent"].shape, feed["cotangent"].dtype)
+            if var(grad["of"]).shape == (*cotangent.shape, 1):  # As it is in Paddle 1.
+                cotangent = oc.layers.reshape(cotangent, [*cotangent.shape, 1])
             grads = oc.gradients(var(grad["of"]), inputs, cotangent)
         expected |= {g.name: array(t) for g, t in zip(grads, grad["expect"].values(), strict=True)}
     return Built(program, feed, expected)

@@ -4,7 +4,6 @@ Only a framework's results are stored, since the inputs follow from the case. Th
 so that the frameworks' Pythons can import it.
 """
 
-import collections
 import json
 import lzma
 import multiprocessing
@@ -12,8 +11,9 @@ import resource
 import zlib
 
 import numpy as np
-from case_format import array, tensor
+from case_format import FOLDER, array, tensor
 
+RECORDINGS = ["paddle", "paddle-1.8", "paddle-3.3", "caffe2", "tensorflow"]
 VALUES = {
     "zero": [0.0, -0.0],
     "ties": [1, 1, -1, 0, 2, 0.5, -0.5, 3, -3, 6],
@@ -27,7 +27,8 @@ MOST_ELEMENTS = 400
 
 
 def op_of(case):
-    return case["ops"][-1]["type"] if "ops" in case else case["id"].split("/")[0]
+    """The case's op, or if it has several, the first part of its id."""
+    return case["ops"][0]["type"] if len(case.get("ops", ())) == 1 else case["id"].split("/")[0]
 
 
 def variants(case):
@@ -43,6 +44,8 @@ def variants(case):
     for name in [name for name, value in op.get(side, {}).items() if isinstance(value, float)]:
         ops = [*case["ops"][:-1], {**op, side: {**op[side], name: 0.0}}]
         yield f"zero/{name}", _spiked({**case, "ops": ops}, floats[:1], VALUES["zero"], share=0.3)
+    if floats and "ops" in case:
+        yield "integer/", _in_integers(case, floats)
     emptied = _emptied(case)
     if emptied:
         yield "empty/", emptied
@@ -61,6 +64,15 @@ def _spiked(case, names, values, share):
     return {**case, "feeds": feeds}
 
 
+def _in_integers(case, names):
+    """The case with int32 of either sign, but never 0, in place of its floats. No gradient."""
+    feeds = dict(case["feeds"])
+    for name in names:
+        x = (np.nan_to_num(array(feeds[name])).clip(-3, 3) * 3).astype("int32")
+        feeds[name] = {**feeds[name], **tensor(np.where(x == 0, np.int32(-2), x))}
+    return {**{key: value for key, value in case.items() if key != "grad"}, "feeds": feeds}
+
+
 def _emptied(case):
     """The case without rows in its first feed, nor in those that have as many. No gradient."""
     rows = next(iter(case["feeds"].values()), {}).get("shape", [])[:1]
@@ -77,49 +89,42 @@ def _emptied(case):
     return emptied
 
 
-def chosen(cases, each):
-    """Up to `each` small cases of every op: first those with a gradient and new attributes."""
-    groups = collections.defaultdict(list)
-    for case in cases:
-        tensors = [*case["feeds"].values(), *case.get("expect", {}).values()]
-        if not case.get("error") and sum(len(x["data"]) for x in tensors) <= MOST_ELEMENTS:
-            groups[op_of(case)].append(case)
-    for group in groups.values():
-        seen = set()
-        for _ in range(min(each, len(group))):
-            best = max(group, key=lambda case, seen=seen: len(_traits(case) - seen))
-            seen |= _traits(best)
-            group.remove(best)
-            yield best
+def is_small(case):
+    tensors = [*case["feeds"].values(), *case.get("expect", {}).values()]
+    return not case.get("error") and sum(len(x["data"]) for x in tensors) <= MOST_ELEMENTS
 
 
-def _traits(case):
-    op = case.get("ops", [{}])[-1]
-    attrs = op.get("attrs") or op.get("args") or {}
-    traits = {(k, v if isinstance(v, (str, bool)) else None) for k, v in attrs.items()}
-    traits |= {x["dtype"][:3] for x in case["feeds"].values()} | set(op.get("inputs", ()))
-    return traits | {("gradient", i) for i in range(3 * ("grad" in case))}
+def beyond(usual, results):
+    """Of a case's results in another release, those that are not the `usual` ones."""
+
+    def same(a, b):
+        if not (a and b) or any(a[side].keys() != b[side].keys() for side in b):
+            return a == b
+        return all(agree(array(a[side][k]), array(x), 0) for side in b for k, x in b[side].items())
+
+    return {name: sides for name, sides in results.items() if not same(usual.get(name), sides)}
 
 
-def read(path):
+def read(name):
     """For each case's id and variant, its results, or None if the framework has none."""
-    return json.loads(lzma.decompress(path.read_bytes()))
+    return json.loads(lzma.decompress((FOLDER / "extremes" / f"{name}.json.xz").read_bytes()))
 
 
-def write(path, results):
+def write(name, results):
+    path = FOLDER / "extremes" / f"{name}.json.xz"
     path.write_bytes(lzma.compress(json.dumps(results, separators=(",", ":")).encode()))
 
 
 def results_of(case, record):
-    """What a framework gives for each variant. It runs in other processes, as some crash or hang."""
+    """What a framework gives for each variant. It runs apart, as some crash or hang."""
     results, pending = {}, list(variants(case))
-    while pending:
+    while pending and results.get("plain/", True):
         ours, theirs = multiprocessing.Pipe()
         process = multiprocessing.Process(target=_send_each, args=(pending, record, theirs))
         process.start()
         theirs.close()
         try:
-            while pending and ours.poll(20):
+            while pending and results.get("plain/", True) and ours.poll(20):
                 results[pending[0][0]] = ours.recv()
                 pending.pop(0)
         except EOFError:
@@ -153,6 +158,8 @@ def _brief(case):
 
 def agree(got, want, atol):
     """Whether two arrays are alike in type, in NaNs and infinities, and to three digits."""
+    if (want.dtype, want.shape) == ("float64", (0,)):  # How Paddle 1 fetches any empty tensor.
+        return got.size == 0
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return False
     if want.dtype.kind != "f":

@@ -2,27 +2,29 @@
 
     PYTHON_WITH_THE_FRAMEWORK tests/record_extremes.py caffe2
 
-The tests keep a few cases of each op. For a wider sweep, record with `--each 1000 --folder F`, and
-run `tests/test_extremes.py` with OPCOMPILER_EXTREMES=F.
+Record `paddle`, which is 2.6, before its other releases. They keep only what differs from it.
 """
 
 import argparse
 import importlib
-from pathlib import Path
 
 import extremes
-from case_format import FOLDER, cases_of
+from case_format import cases_of
 
 RECORDERS = {"paddle": "replay", "caffe2": "replay_caffe2", "tensorflow": "replay_tf1"}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("framework", choices=RECORDERS)
-    parser.add_argument("--each", type=int, default=2, help="how many cases of each op")
-    parser.add_argument("--folder", type=Path, default=FOLDER / "extremes")
-    args = parser.parse_args()
-    recorder = importlib.import_module(RECORDERS[args.framework])
-    cases = extremes.chosen(filter(recorder.runnable, cases_of(args.framework)), args.each)
-    results = {case["id"]: extremes.results_of(case, recorder.record) for case in cases}
-    args.folder.mkdir(parents=True, exist_ok=True)
-    extremes.write(args.folder / f"{args.framework}.json.xz", results)
+    parser.add_argument("name", choices=extremes.RECORDINGS)
+    name = parser.parse_args().name
+    framework, _, release = name.partition("-")
+    recorder = importlib.import_module(RECORDERS[framework])
+    cases = filter(recorder.is_known if release else recorder.runnable, cases_of(framework))
+    results = {
+        case["id"]: extremes.results_of(case, recorder.record)
+        for case in filter(extremes.is_small, cases)
+    }
+    if release:
+        usual = extremes.read(framework)
+        results = {key: extremes.beyond(usual.get(key, {}), x) for key, x in results.items()}
+    extremes.write(name, results)

@@ -1,4 +1,4 @@
-"""Replays conformance cases in real Paddle 2.6 or 1.8, to check them or to record what it gives.
+"""Replays conformance cases in real Paddle 2.6, 1.8 or 3.3, to check or to record them.
 
     PYTHON_WITH_PADDLE tests/replay.py tests/cases/paddle.jsonl --only scatter
     PYTHON_WITH_PADDLE tests/replay.py tests/cases/recorded/layers.jsonl --record
@@ -19,6 +19,8 @@ fluid = paddle.fluid if IS_OLD else paddle.base
 static = fluid if IS_OLD else paddle.static
 if not IS_OLD:
     paddle.enable_static()
+if paddle.__version__.startswith("3."):  # Ops are appended by their old names, and run as PIR.
+    paddle.pir_utils.OldIrGuard().__enter__()
 
 
 def declare(name, value):
@@ -81,10 +83,11 @@ def record(case):
     case["expect"] = values
     if "grad" in case:
         grad = case["grad"] = {"of": first_output(case), **case["grad"]}
+        target = values.get(grad["of"]) or run(case, [grad["of"]])[grad["of"]]
         if "cotangent" not in grad:
-            target = values[grad["of"]]
             noise = np.random.default_rng(0).uniform(-2, 2, target["shape"]).round(2)
             grad["cotangent"] = {**target, **tensor(np.asarray(noise, target["dtype"]))}
+        grad["cotangent"] = {**grad["cotangent"], "shape": target["shape"]}  # [] or [1]
         grad["expect"] = run(case, list(grad["expect"]), grad["cotangent"])
     return {"rtol": 1e-4, "atol": 1e-5, **case}
 
@@ -92,8 +95,24 @@ def record(case):
 def runnable(case):
     """Paddle cannot run its primitive ops, nor on a CPU those whose cases come from NumPy."""
     source = case.get("source", f"paddle {paddle.__version__}")
-    from_paddle = source.startswith("paddle") and source.startswith("paddle 1.") == IS_OLD
-    return from_paddle and not case["ops"][0]["type"].endswith("_p")
+    release = source[7] if source[7:8].isdigit() else "2"  # That of the documentation.
+    from_this = source.startswith("paddle") and release == paddle.__version__[0]
+    return from_this and not case["ops"][0]["type"].endswith("_p")
+
+
+def is_known(case):
+    """Whether this release has the case's ops, slots and attributes. It would ignore the others."""
+    if not case.get("source", "paddle").startswith("paddle"):
+        return False
+    protos = fluid.framework.OpProtoHolder.instance().op_proto_map
+    for op in case["ops"]:
+        if op["type"] not in protos or op["type"].endswith("_p"):
+            return False
+        proto = protos[op["type"]]
+        known = {x.name for x in [*proto.inputs, *proto.outputs, *proto.attrs]}
+        if not (runnable(case) or known >= {*op["inputs"], *op["outputs"], *op["attrs"]}):
+            return False
+    return True
 
 
 if __name__ == "__main__":

@@ -1,22 +1,17 @@
 """Every op against values, gradients and refusals from Caffe2; see cases/README.md."""
 
-import re
-from pathlib import Path
-
+import dialects
 import numpy as np
 import pytest
-from case_format import array, compare, read_cases
+from case_format import cases_of
 from helpers import over
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
 from opcompiler.lowering.registry import registered
 
-FOLDER = Path(__file__).parent / "cases"
-CASES = read_cases(FOLDER / "caffe2.jsonl") + read_cases(FOLDER / "caffe2_recorded.jsonl")
-# A case costs a compile. These only put a Cast before another case, or repeat Add's broadcasting.
-REPEATS = re.compile(r"Batch.*Loss/.*weight.*-label|.*Loss/.*-double-label|(Sub|Mul|Div)/legacy")
-VALID = [case for case in CASES if not case.get("error") and not REPEATS.match(case["id"])]
+CASES = cases_of("caffe2")
+VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 ONE_PER_OP = {case["ops"][0]["type"]: case for case in VALID if len(case["ops"]) == 1}
 WORK_ON_SIZES = """
@@ -38,13 +33,6 @@ RANDOM_FILLS = {
 }
 
 
-def build(case):
-    net = oc.caffe2.Net("case")
-    for op in case["ops"]:
-        getattr(net, op["type"])(op["inputs"], op["outputs"], **op["args"])
-    return net.program, {name: array(value) for name, value in case["feeds"].items()}
-
-
 def run(op_type, *inputs, outputs=1, **args):
     net = oc.caffe2.Net()
     feed = {f"x{index}": x for index, x in enumerate(inputs)}
@@ -55,27 +43,13 @@ def run(op_type, *inputs, outputs=1, **args):
 
 @over(VALID)
 def test_values_and_gradients(case):
-    program, feed = build(case)
-    expected = {name: array(value) for name, value in case["expect"].items()}
-    if grad := case.get("grad"):
-        feed["cotangent"] = array(grad["cotangent"])
-        var = program.global_block().var
-        inputs = [var(name) for name in grad["expect"]]
-        for variable in inputs:
-            variable.stop_gradient = False
-        with oc.program_guard(program):
-            cotangent = oc.data("cotangent", feed["cotangent"].shape, feed["cotangent"].dtype)
-            grads = oc.gradients(var(grad["of"]), inputs, cotangent)
-        expected |= {g.name: array(t) for g, t in zip(grads, grad["expect"].values(), strict=True)}
-    results = oc.Executor().run(program, feed=feed, fetch_list=list(expected))
-    for got, (name, want) in zip(results, expected.items(), strict=True):
-        compare(name, got, want, case)
+    dialects.run(case)
 
 
 @over(REFUSED)
 def test_refusals(case):
     def build_and_run():
-        program, feed = build(case)
+        program, feed, _ = dialects.build(case)
         oc.Executor().run(program, feed=feed, fetch_list=case["ops"][-1]["outputs"][:1])
 
     culprit = "missing" if "undefined-blob" in case["id"] else f"caffe2.{case['ops'][-1]['type']}"

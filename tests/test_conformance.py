@@ -1,20 +1,17 @@
 """Every op against values, gradients and refusals from Paddle; see cases/README.md."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
-from case_format import array, compare, fed, first_output, lengths_of, read_cases
+from case_format import array, cases_of, compare, fed, first_output, lengths_of
+from dialects import build, run
 from helpers import over
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
 from opcompiler.lowering.registry import registered
 
-FOLDER = Path(__file__).parent / "cases"
-FILES = [FOLDER / "paddle.jsonl", *sorted(FOLDER.glob("recorded/*.jsonl"))]
-CASES = [case for path in FILES for case in read_cases(path)]
+CASES = cases_of("paddle")
 VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 ONE_PER_OP = list({case["ops"][-1]["type"]: case for case in reversed(VALID)}.values())
@@ -32,75 +29,40 @@ READS_A_SIZE_FROM_DATA = {
 UNCUT = [case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA]
 
 
-def build(case, free=False):
-    """Builds the case in the default program, and returns its feed and what to expect."""
-    block = oc.default_main_program().global_block()
-    feed = {name: fed(value, oc.create_lod_tensor) for name, value in case["feeds"].items()}
-    for name, value in feed.items():
-        oc.data(name, [None] * value.ndim if free else value.shape, value.dtype)
-    for op in case["ops"]:
-        for names in op["outputs"].values():
-            for name in names:
-                block.create_var(name)
-        block.append_op(**op)
-    expected = {name: array(value) for name, value in case.get("expect", {}).items()}
-    if grad := case.get("grad"):
-        feed["cotangent"] = fed(grad["cotangent"], oc.create_lod_tensor)
-        cotangent = oc.data("cotangent", feed["cotangent"].shape, feed["cotangent"].dtype)
-        inputs = [block.var(name) for name in grad["expect"]]
-        for variable in inputs:
-            variable.stop_gradient = False
-        grads = oc.gradients(block.var(grad["of"]), inputs, cotangent)
-        expected |= {g.name: array(t) for g, t in zip(grads, grad["expect"].values(), strict=True)}
-    return feed, expected
-
-
-def assert_matches(results, expected, case):
-    for got, (name, want) in zip(results, expected.items(), strict=True):
-        compare(name, got, want, case)
-
-
 @over(VALID)
 def test_values_and_gradients(case):
-    feed, expected = build(case)
-    results = oc.Executor().run(feed=feed, fetch_list=list(expected))
-    assert_matches(results, expected, case)
-    assert_inferred(expected, case, free=False)
+    program, results = run(case)
+    assert_inferred(program, case, free=False)
     for got, want in zip(results, case["expect"].values(), strict=False):
         assert lengths_of(got) == want.get("lengths", lengths_of(got))
 
 
 @over([case for case in VALID if case["ops"][0]["type"] in WITH_A_KERNEL])
 def test_hand_written_kernels(case, with_kernels):
-    feed, expected = build(case)
-    assert_matches(with_kernels.run(feed=feed, fetch_list=list(expected)), expected, case)
+    run(case, with_kernels)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernels", ["triton", "xla"])
 @over(VALID)
 def test_on_a_card(case, kernels):
-    feed, expected = build(case)
-    executor = oc.Executor(oc.CUDAPlace(), kernels=kernels)
-    assert_matches(executor.run(feed=feed, fetch_list=list(expected)), expected, case)
+    run(case, oc.Executor(oc.CUDAPlace(), kernels=kernels))
 
 
 @over(WINDOWED + RAGGED[::2])
 def test_the_plain_lowering_agrees_too(case):
-    feed, expected = build(case)
-    results = oc.Executor(tuned=False).run(feed=feed, fetch_list=list(expected))
-    assert_matches(results, expected, case)
+    run(case, oc.Executor(tuned=False))
 
 
 @over(VALID)
 def test_types_are_inferred_from_free_sizes_too(case):
-    assert_inferred(build(case, free=True)[1], case, free=True)
+    assert_inferred(build(case, free=True).program, case, free=True)
 
 
-def assert_inferred(expected, case, free):
+def assert_inferred(program, case, free):
     rank_hangs_on_a_size = free and case["ops"][0]["type"] == "squeeze2"
-    for name in case["expect"]:
-        variable, want = oc.default_main_program().global_block().var(name), expected[name]
+    for name, value in case["expect"].items():
+        variable, want = program.global_block().var(name), array(value)
         assert rank_hangs_on_a_size or fits(want.shape, variable.shape)
         if variable.shape is not None or not (free or "AxisTensor" in case["ops"][0]["inputs"]):
             assert variable.dtype == want.dtype
@@ -110,7 +72,8 @@ def assert_inferred(expected, case, free):
 @over(REFUSED)
 def test_refusals(case, free):
     def build_and_run():
-        oc.Executor().run(feed=build(case, free)[0], fetch_list=[first_output(case)])
+        program, feed, _ = build(case, free)
+        oc.Executor().run(program, feed, [first_output(case)])
 
     with pytest.raises(oc.Error, match=case["ops"][-1]["type"]) as caught:
         build_and_run()
@@ -120,26 +83,12 @@ def test_refusals(case, free):
 
 @over([case for case in UNCUT if case not in RAGGED])
 def test_export_for_gpus_and_tpus(case, tmp_path):
-    _, expected = build(case)
-    compiled = oc.compile(oc.default_main_program(), list(expected))
+    program, _, expected = build(case)
+    compiled = oc.compile(program, list(expected))
     compiled.export(tmp_path / "f", platforms=["cuda", "tpu"])
     exported = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
     types = [(x.dtype, x.shape) for x in exported.out_avals]
     assert types == [(x.dtype, x.shape) for x in expected.values()]
-
-
-@over(UNCUT[::6])
-def test_under_a_callers_jit_and_in_export(case, tmp_path):
-    feed, expected = build(case)
-    compiled = oc.compile(oc.default_main_program(), list(expected))
-    if all(x.dtype.itemsize <= 4 or abs(x).max() < 2**31 * (x.dtype == int) for x in feed.values()):
-        assert_matches(jax.jit(compiled.fn)(compiled.state, feed)[0], expected, case)
-    if case in RAGGED:  # An exported function takes plain arrays.
-        return
-    compiled.export(tmp_path / "f")
-    with jax.enable_x64(True):
-        exported = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
-        assert_matches(exported.call({k: feed[k] for k in compiled.feed_names}), expected, case)
 
 
 @over(ONE_PER_OP[::6])

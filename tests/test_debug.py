@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -233,3 +234,29 @@ def test_the_commands(tmp_path, monkeypatch):
     np.savez("other", **{y.name: [-np.inf, 2]})
     code, facts = command("diff", "a", "other.npz")
     assert (code, facts["difference"]["largest"]) == (1, 2)
+
+
+def test_a_fault_that_only_the_plain_run_has(own_registry):
+    """XLA fuses the product into the subtraction, unless a check stands between the ops."""
+    oc.register_op("naive", inputs=["X"], outputs=["Out"])(lambda x: jax.nn.softmax(x))
+    y, feed = apply("naive", {"X": oc.data("x", [1, 2]) * 0.3}), {"x": floats([1e10, 0])}
+    if np.isfinite(run([y], **feed)).all():
+        pytest.skip("this processor has no fused multiply-add")
+    steps = oc.default_main_program().global_block().create_var("n", [], "int32", persistable=True)
+    layers.inplace_add(steps, 1)
+    oc.global_scope()["n"] = np.int32(0)
+    with pytest.raises(FloatingPointError, match=f"without check_numerics.* in {y.name};"):
+        checked([y], **feed)
+    assert oc.global_scope()["n"] == 0
+
+
+def test_a_checked_run_takes_one_step_with_the_same_random_numbers():
+    loss = layers.mean(layers.dropout(layers.fc(oc.data("x", [4, 4]), 4, param_attr="w"), 0.5))
+    oc.optimizer.SGD(0.1).minimize(loss)
+    weights = []
+    for check_numerics in (False, True):
+        oc.seed(1)
+        start()
+        oc.Executor().run(None, {"x": np.eye(4, dtype="f")}, [loss], check_numerics=check_numerics)
+        weights.append(np.array(oc.global_scope()["w"]))
+    assert_close(*weights)

@@ -1,24 +1,31 @@
 """On extreme inputs, every op gives its framework's results, or the manual lists the difference."""
 
-import os
 import re
 from pathlib import Path
 
 import extremes
 import numpy as np
 import pytest
-from case_format import FOLDER, array, cases_of
+from case_format import array, cases_of
 from dialects import build, feed_of
 
 import opcompiler as oc
+from opcompiler import versions
+from opcompiler.lowering.registry import registered
 
-RECORDED = Path(os.environ.get("OPCOMPILER_EXTREMES", FOLDER / "extremes"))
 DOCS = Path(__file__).parents[1] / "docs"
+TITLES = {
+    "paddle": ["Paddle"],
+    "paddle-1.8": ["Paddle", "Paddle 1.8"],
+    "paddle-3.3": ["Paddle", "Paddle 3.3"],
+    "caffe2": ["Caffe2"],
+    "tensorflow": ["TensorFlow"],
+}
 
 
-def listed(framework):
-    """Each op, family of inputs and side that the manual's table of extreme values names."""
-    section = (DOCS / f"{framework}.md").read_text().partition("\n## Extreme values\n")[2]
+def listed(title):
+    """Each op, family of inputs and side that a table of the manual names."""
+    section = (DOCS / "extremes.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
     rows = re.findall(r"^\| (`.*?) \| (.*?) \| (Value|Gradient) \|", section, re.MULTILINE)
     return {
         (op, family, side)
@@ -29,14 +36,27 @@ def listed(framework):
     }
 
 
-def recorded(framework):
-    path = RECORDED / f"{framework}.json.xz"
-    results, known = extremes.read(path) if path.exists() else {}, listed(framework)
-    return [
-        pytest.param(case, results[case["id"]], known, id=f"{framework}-{case['id']}")
-        for case in cases_of(framework)
-        if case["id"] in results
-    ]
+def recorded(name):
+    """For another release of Paddle, the cases in which its results or our definitions differ."""
+    framework, _, release = name.partition("-")
+    usual, own = extremes.read(framework), extremes.read(name)
+    known = set().union(*map(listed, TITLES[name]))
+    for case in cases_of(framework):
+        if (key := case["id"]) not in own:
+            continue
+        defined = (release in registered()[op["type"]].versions for op in case.get("ops", ()))
+        if any(own[key].values()) or (release and any(defined)):
+            results = usual.get(key, {}) | own[key] if own[key].get("plain/", True) else {}
+            if results:
+                yield pytest.param(case, release, results, known, id=f"{name}-{key}")
+
+
+def has_a_gradient(case, sides):
+    """Not if the variant's result has another size than the cotangent, as a fed scale may give."""
+    if not sides["gradient"]:
+        return False
+    target = sides["value"].get(case["grad"]["of"], case["grad"]["cotangent"])
+    return len(target["data"]) == len(case["grad"]["cotangent"]["data"])
 
 
 def differences(case, results):
@@ -45,9 +65,11 @@ def differences(case, results):
     for name, variant in extremes.variants(case):
         if not (sides := results.get(name)):
             continue
+        if not has_a_gradient(variant, sides):
+            variant = {key: x for key, x in variant.items() if key != "grad"}
         family, structure = name.split("/")[0], repr({**variant, "feeds": None})
         try:
-            if structure not in programs or family == "empty":
+            if structure not in programs or family in ("integer", "empty"):
                 programs[structure] = build(variant)
             program, _, fetches = programs[structure]
             values = executor.run(program, feed_of(variant), list(fetches))
@@ -72,11 +94,16 @@ def describe(what, got, want, case):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    ("case", "results", "known"),
-    [x for framework in ("paddle", "caffe2", "tensorflow") for x in recorded(framework)],
+    ("case", "release", "results", "known"),
+    [x for name in extremes.RECORDINGS for x in recorded(name)],
 )
-def test_a_difference_is_listed(case, results, known):
+def test_a_difference_is_listed(case, release, results, known):
     op = extremes.op_of(case)
-    found = [text for *kind, text in differences(case, results) if (op, *kind) not in known]
+    with versions.building_as(release or versions.USUAL):
+        found = [
+            text
+            for family, side, text in differences(case, results)
+            if known.isdisjoint([(op, family, side), (op, "any", side)])
+        ]
     if found:
         pytest.fail("\n".join(found), pytrace=False)

@@ -281,3 +281,29 @@ def test_public_models(name, models):
     )
     for got, want in zip(oc.load(path).run(feed, list(expected)), expected.values(), strict=True):
         assert_close(got, want, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("op", "name", "slope"), [("Round", "Identity", 1), ("Identity", "Neg", -1)]
+)
+def test_a_gradient_override_is_followed(op, name, slope, tmp_path):
+    override = f'attr {{ key: "_gradient_op_type" value {{ s: "{name}" }} }}'
+    model = load(tmp_path, INPUT + node("y", op, "x", attr=override))
+    var = model.program.global_block().var
+    var("x").stop_gradient = False
+    assert (
+        model.run({"x": floats(0.2, 1.6)}, oc.gradients(var("y"), var("x")))[0].tolist()
+        == [slope] * 2
+    )
+
+
+def test_an_unknown_override_runs_but_has_no_gradient(tmp_path):
+    override = 'attr { key: "_gradient_op_type" value { s: "CustomGradient-7" } }'
+    model = load(tmp_path, INPUT + node("y", "IdentityN", "x", attr=override))
+    var = model.program.global_block().var
+    var("x").stop_gradient = False
+    assert model.run({"x": floats(2)})[0] == 2
+    with pytest.raises(
+        oc.Error, match="'CustomGradient-7', a function that the graph does not hold"
+    ):
+        model.run({"x": floats(2)}, oc.gradients(var("y"), var("x")))

@@ -1,19 +1,18 @@
 """TensorFlow's ops against values, gradients and refusals from 1.15; see cases/README.md."""
 
 import re
-from pathlib import Path
 
+import dialects
 import numpy as np
 import pytest
-from case_format import array, compare, read_cases
+from case_format import cases_of
 from helpers import over
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
 from opcompiler.lowering.registry import registered
 
-FOLDER = Path(__file__).parent / "cases"
-CASES = read_cases(FOLDER / "tf1.jsonl") + read_cases(FOLDER / "tf1-recorded.jsonl")
+CASES = cases_of("tensorflow")
 VALID = [case for case in CASES if not case.get("error")]
 REFUSED = [case for case in CASES if case.get("error")]
 TESTED_BY_DISTRIBUTION = {
@@ -26,37 +25,17 @@ TESTED_BY_DISTRIBUTION = {
 }
 
 
-def load(case, folder):
-    """The program and its feed."""
-    (folder / "graph.pbtxt").write_text(case["graph"])
-    feed = {name: array(value) for name, value in case["feeds"].items()}
-    return oc.load(folder / "graph.pbtxt").program, feed
-
-
 @over(VALID)
-def test_values_gradients_and_inferred_shapes(case, tmp_path):
-    program, feed = load(case, tmp_path)
-    var = program.global_block().var
-    expected = [(var(name), array(value)) for name, value in case["expect"].items()]
-    if grad := case.get("grad"):
-        feed["cotangent"] = cotangent = array(grad["cotangent"])
-        inputs = [var(name) for name in grad["expect"]]
-        for variable in inputs:
-            variable.stop_gradient = False
-        with oc.program_guard(program):
-            seed = oc.data("cotangent", cotangent.shape, cotangent.dtype)
-            grads = oc.gradients(var(grad["of"]), inputs, seed)
-        expected += zip(grads, map(array, grad["expect"].values()), strict=True)
-    results = oc.Executor().run(program, feed, [variable for variable, _ in expected])
-    for got, (variable, want) in zip(results, expected, strict=True):
-        compare(variable.name, got, want, case)
-        assert fits(want.shape, variable.shape)
+def test_values_gradients_and_inferred_shapes(case):
+    program, _ = dialects.run(case)
+    for name, value in case["expect"].items():
+        assert fits(tuple(value["shape"]), program.global_block().var(name).shape)
 
 
 @over(REFUSED)
-def test_refusals(case, tmp_path):
+def test_refusals(case):
     with pytest.raises(oc.Error) as caught:
-        oc.Executor().run(*load(case, tmp_path), case["fetch"])
+        oc.Executor().run(*dialects.build(case)[:2], case["fetch"])
     assert not isinstance(caught.value, oc.UnsupportedOpError)
     assert caught.value.__cause__ is None, "the op should say what is wrong, not leave it to JAX"
 

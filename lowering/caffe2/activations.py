@@ -8,7 +8,7 @@ from jax import lax
 
 from opcompiler.lowering.caffe2.conventions import Order, as_matrix, axis_of, caffe2_op, per_channel
 from opcompiler.lowering.checks import require, require_same_dtype
-from opcompiler.lowering.maths import kinks
+from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Flag, Float, Number
 
@@ -23,7 +23,7 @@ def _define(name: str, kind: object, function: Callable[[Array], Array], summary
 
 _define("Abs", Number, kinks.absolute, "|X|. The gradient at 0 is 0.")
 _define("Negative", Number, jnp.negative, "-X.")
-_define("Sign", Number, jnp.sign, "-1, 0 or 1, by the sign of X.")
+_define("Sign", Number, kinks.sign, "-1, 0 or 1, by the sign of X.")
 _define("Sqr", Number, jnp.square, "X * X.")
 _define("Cube", Number, lambda x: x**3, "X * X * X.")
 _define("Sqrt", Float, jnp.sqrt, "The square root of X.")
@@ -70,16 +70,16 @@ def prelu(x: Float, slope: Float, *, order: Order = "NCHW") -> Array:
 
 @caffe2_op("Elu")
 def elu(x: Float, *, alpha: float = 1.0) -> Array:
-    """X, or alpha * (exp(X) - 1) up to 0."""
-    return jax.nn.elu(x, constant(alpha, x.dtype))
+    """X, or alpha * (exp(X) - 1) below 0. The gradient at 0 is 1."""
+    return jnp.where(x == 0, x, jax.nn.elu(x, constant(alpha, x.dtype)))
 
 
 @caffe2_op("Selu")
 def selu(
     x: Float, *, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805
 ) -> Array:
-    """scale * Elu(X)."""
-    return constant(scale, x.dtype) * elu(x, alpha=alpha)
+    """scale * Elu(X). The gradient at 0 is that of the negative side."""
+    return constant(scale, x.dtype) * jax.nn.elu(x, constant(alpha, x.dtype))
 
 
 @caffe2_op("Gelu")
@@ -130,7 +130,7 @@ def replace_nan(x: Float, *, value: float = 0.0) -> Array:
 @caffe2_op("Softmax")
 def softmax(x: Float, *, axis: int = 1) -> Array:
     """exp(X), scaled to sum to 1 over all the axes from `axis` on."""
-    return jax.nn.softmax(as_matrix(x, axis_of(x, axis))).reshape(x.shape)
+    return entropy.softmax(as_matrix(x, axis_of(x, axis))).reshape(x.shape)
 
 
 @caffe2_op("Dropout", outputs=["Y", "Mask"])

@@ -19,7 +19,7 @@ from opcompiler.lowering.checks import (
     scalar,
 )
 from opcompiler.lowering.context import types_only
-from opcompiler.lowering.maths.arithmetic import constant, convert, divide
+from opcompiler.lowering.maths.arithmetic import constant, convert, divide, subtract
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Flag, Float, Index, Number
 
@@ -69,7 +69,7 @@ def _define(name: str, kind: object, function: Callable[..., Array], summary: st
 
 
 _define("Add", Number, jnp.add, "A + B.")
-_define("Sub", Number, jnp.subtract, "A - B.")
+_define("Sub", Number, subtract, "A - B.")
 _define("Mul", Number, jnp.multiply, "A * B.")
 _define("Div", Number, divide, "A / B. Integers round towards 0.")
 _define("EQ", Array, jnp.equal, "A == B.")

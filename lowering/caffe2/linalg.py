@@ -11,6 +11,7 @@ from opcompiler.lowering.checks import (
     require_shape,
     require_size,
 )
+from opcompiler.lowering.maths.arithmetic import subtract
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float
 
@@ -92,7 +93,7 @@ def _row_sums(x: Array) -> Array:
 def l1_distance(a: Float, b: Float) -> Array:
     """The sum of |A - B| over all axes but the first. A difference below 1e-12 has no gradient."""
     require_alike(a, b)
-    gap = a - b
+    gap = subtract(a, b)
     slope = jnp.where(jnp.abs(gap) > _TINY, jnp.sign(gap), 0)
     return _row_sums(with_gradient_of(gap * slope, jnp.abs(gap)))
 
@@ -101,7 +102,7 @@ def l1_distance(a: Float, b: Float) -> Array:
 def squared_l2_distance(a: Float, b: Float) -> Array:
     """Half the sum of (A - B) ** 2 over all axes but the first."""
     require_alike(a, b)
-    return _row_sums(jnp.square(a - b)) / 2
+    return _row_sums(jnp.square(subtract(a, b))) / 2
 
 
 @caffe2_op("DotProduct", ["A", "B"])

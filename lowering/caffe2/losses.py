@@ -19,7 +19,9 @@ from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.entropy import (
     at_classes,
     below_peak,
+    log_softmax,
     sigmoid_cross_entropy,
+    softmax,
     softmax_cross_entropy,
 )
 from opcompiler.lowering.maths.kinks import with_gradient_of
@@ -79,7 +81,7 @@ def softmax_with_loss(
     """Softmax, and the weighted mean of its cross entropy with classes or with probabilities."""
     logits = as_matrix(x, axis_of(x, axis))
     if label_prob:
-        logs = jax.nn.log_softmax(logits)
+        logs = log_softmax(logits)
         require_alike(x, labels)
         targets = lax.stop_gradient(labels).reshape(logits.shape)
         check(targets >= 0, "Label holds a negative probability")
@@ -93,7 +95,7 @@ def softmax_with_loss(
     total = weights.sum()
     divisor = jnp.asarray(losses.size).astype(x.dtype) if average_by_batch_size else total
     factor = jnp.where(total == 0, 0, constant(scale, x.dtype) / divisor)
-    return jax.nn.softmax(logits).reshape(x.shape), (losses * weights).sum() * factor
+    return softmax(logits).reshape(x.shape), (losses * weights).sum() * factor
 
 
 def _last_mean(losses: Array) -> Array:

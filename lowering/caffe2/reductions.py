@@ -128,20 +128,22 @@ def lp_norm(x: Float, *, p: Literal[1, 2] = 2, average: bool = False) -> Array:
 
 
 def _position(find: Callable[..., Array], x: Array, axis: int, keepdims: bool) -> Array:
-    require(x.shape[axis_of(x, axis)] != 0, f"axis {axis} of X is empty")
-    return find(x, axis, keepdims=keepdims).astype(jnp.int64)
+    along = axis_of(x, axis)
+    require(x.shape[along] != 0, f"axis {axis} of X is empty")
+    found = find(x, along, jnp.int32).astype(jnp.int64)  # A caller's jit has no int64 search.
+    return jnp.expand_dims(found, along) if keepdims else found
 
 
 @caffe2_op("ArgMax")
 def arg_max(x: Number, *, axis: int = -1, keepdims: bool = True) -> Array:
     """The int64 position of the first maximum along `axis`."""
-    return _position(jnp.argmax, x, axis, keepdims)
+    return _position(lax.argmax, x, axis, keepdims)
 
 
 @caffe2_op("ArgMin")
 def arg_min(x: Number, *, axis: int = -1, keepdims: bool = True) -> Array:
     """The int64 position of the first minimum along `axis`."""
-    return _position(jnp.argmin, x, axis, keepdims)
+    return _position(lax.argmin, x, axis, keepdims)
 
 
 @caffe2_op("TopK", ["X", "K"], ["Values", "Indices", "FlatIndices"])
@@ -156,7 +158,9 @@ def top_k(x: Number, given: Index | None = None, *, k: int = -1, axis: int = -1)
     if types_only() and is_free(x.shape[along] - count):
         x = jnp.zeros((*x.shape[:along], count, *x.shape[along + 1 :]), x.dtype)
     found = count if at_least(x.shape[along], count) else x.shape[along]
-    values, indices = lax.top_k(jnp.moveaxis(x, along, -1), found)
+    last = jnp.moveaxis(x, along, -1)
+    indices = lax.top_k(jnp.where(last == 0, 0, last), found)[1]  # XLA ranks -0.0 below 0.0.
+    values = jnp.take_along_axis(last, indices, -1, mode="clip")
     places = jnp.moveaxis(jnp.arange(x.size, dtype=jnp.int64).reshape(x.shape), along, -1)
     results = values, indices.astype(jnp.int64), jnp.take_along_axis(places, indices, -1)
     rest = [(0, 0)] * (x.ndim - 1) + [(0, count - found)]

@@ -14,9 +14,14 @@ def constant(attribute: float, dtype: DType) -> Array:
 
 
 def convert(x: Array, dtype: DType) -> Array:
-    """A cast as in C: floats truncate toward zero, and narrow integers wrap."""
-    if is_floating(x.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
-        x = x.astype(jnp.int32)  # XLA would saturate.
+    """A cast as in C on x86: floats truncate toward zero, and narrow integers wrap.
+
+    A float that does not fit, or NaN, becomes the lowest integer, where XLA would saturate.
+    """
+    if is_floating(x.dtype) and dtype.kind in "iu":
+        wide = jnp.iinfo(jnp.int32 if dtype.itemsize < 4 or dtype == "int32" else jnp.int64)
+        fits = jnp.abs(x.astype(jnp.promote_types(x.dtype, jnp.float32))) < -float(wide.min)
+        x = jnp.where(fits, x.astype(wide.dtype), jnp.asarray(wide.min, wide.dtype))
     return x.astype(dtype)
 
 

@@ -37,6 +37,11 @@ def absolute(x: Array) -> Array:
     return with_gradient_of(x * jnp.sign(x), jnp.abs(x))
 
 
+def sign(x: Array) -> Array:
+    """-1, 0 or 1, and 0 for NaN."""
+    return jnp.where(x == x, jnp.sign(x), 0)
+
+
 def clip(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """`x` within bounds, with gradient 0 on a bound."""
     return with_gradient_of(jnp.where((low < x) & (x < high), x, 0), jnp.clip(x, low, high))

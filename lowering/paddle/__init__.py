@@ -3,5 +3,8 @@
 import importlib
 import pkgutil
 
+from opcompiler.lowering.paddle import scalars
+
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
+scalars.register_without_scalars()

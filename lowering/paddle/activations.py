@@ -20,6 +20,8 @@ from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.registry import Array, Float, amend, register_op
 
+LOWEST_LOGIT = -64  # Below the largest. So a softmax is never 0, and its logarithm is finite.
+
 
 @register_op("tanh", inputs=["X"], outputs=["Out"])
 def tanh(x: Float) -> Array:
@@ -210,20 +212,16 @@ def hard_swish(
 
 @register_op("softmax", inputs=["X"], outputs=["Out"], ignores=["data_format"])
 def softmax(x: Float, *, axis: int = -1) -> Array:
-    """exp(X), scaled to sum to 1 along `axis`."""
+    """exp(X), scaled to sum to 1 along `axis`. X is clipped at 64 below its maximum."""
     axis = normalize_axis(axis, x.ndim)
-    return jax.nn.softmax(jnp.atleast_1d(x), axis).reshape(x.shape)
-
-
-LOWEST_LOGIT = -64
+    return entropy.softmax(jnp.atleast_1d(x), axis, LOWEST_LOGIT).reshape(x.shape)
 
 
 @register_op("log_softmax", inputs=["X"], outputs=["Out"])
 def log_softmax(x: Float, *, axis: int = -1) -> Array:
     """log(softmax(X)). The value, but not the gradient, clips X at 64 below its maximum."""
     axis, logits = normalize_axis(axis, x.ndim), jnp.atleast_1d(x)
-    clipped = entropy.below_peak(logits, axis, LOWEST_LOGIT)
-    return (clipped - jnp.log(jnp.exp(clipped).sum(axis, keepdims=True))).reshape(x.shape)
+    return entropy.log_softmax(logits, axis, LOWEST_LOGIT).reshape(x.shape)
 
 
 @register_op("maxout", inputs=["X"], outputs=["Out"])

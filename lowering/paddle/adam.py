@@ -8,7 +8,7 @@ from opcompiler.lowering.checks import require_same_dtype, scalar
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.paddle.elementwise import number
 from opcompiler.lowering.paddle.training import STEP, learning_rate, unless
-from opcompiler.lowering.registry import Array, Flag, Float, register_op
+from opcompiler.lowering.registry import Array, Flag, Float, Version, register_op, register_version
 
 _INPUTS = [*STEP, "Moment1", "Moment2", "Beta1Pow", "Beta2Pow", "SkipUpdate"]
 _OUTPUTS = ["ParamOut", "Moment1Out", "Moment2Out", "Beta1PowOut", "Beta2PowOut"]
@@ -20,6 +20,7 @@ _ADAM: dict[str, Any] = {
 }
 
 
+@register_version("adam", "1.8")
 @register_op("adam", **_ADAM)
 def adam(
     parameter: Float,
@@ -39,6 +40,7 @@ def adam(
     epsilon: float = 1e-8,
     use_global_beta_pow: bool = False,
     lazy_mode: bool = False,
+    paddle_version: Version = "2.6",
 ) -> tuple[Array, ...]:
     """Adam's step. Beta1Pow and Beta2Pow arrive holding beta ** t, where t starts at 1.
 
@@ -54,7 +56,8 @@ def adam(
     first = kept1 * first + (1 - kept1) * gradient
     second = kept2 * second + (1 - kept2) * gradient * gradient
     bias1, bias2 = 1 - scalar(power1, "Beta1Pow"), jnp.sqrt(1 - scalar(power2, "Beta2Pow"))
-    step = rate * bias2 / bias1 * (first / (jnp.sqrt(second) + small * bias2))
+    margin = small if paddle_version == "1.8" else small * bias2
+    step = rate * bias2 / bias1 * (first / (jnp.sqrt(second) + margin))
     powers = (power1, power2) if use_global_beta_pow else (power1 * kept1, power2 * kept2)
     return unless(skip, before, (parameter - step, first, second, *powers))
 

@@ -20,7 +20,7 @@ from opcompiler.lowering.checks import (
     scalar,
 )
 from opcompiler.lowering.context import static_value, types_only
-from opcompiler.lowering.maths.arithmetic import constant, divide
+from opcompiler.lowering.maths.arithmetic import constant, divide, rounded
 from opcompiler.lowering.paddle.conventions import FLOAT32, Ints, integer, new_shape
 from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
 
@@ -158,7 +158,8 @@ def linspace(start: Number, stop: Number, num: Index, *, dtype: DType | None = N
         return lax.stop_gradient(first[None])
     step = divide((last - first).astype(jnp.float64), jnp.asarray(count - 1, jnp.float64))
     i = jnp.arange(count)  # Each half counts from its own end, so that both ends are exact.
-    values = jnp.where(i < count // 2, first + step * i, last - step * (count - 1 - i))
+    from_first, from_last = rounded(step * i), rounded(step * (count - 1 - i))
+    values = jnp.where(i < count // 2, first + from_first, last - from_last)
     return lax.stop_gradient(values.astype(dtype))
 
 

@@ -18,6 +18,7 @@ from opcompiler.lowering.checks import (
     require_size,
 )
 from opcompiler.lowering.context import any_size, check, static_value, types_only
+from opcompiler.lowering.maths import entropy
 from opcompiler.lowering.maths.sequences import Spans, in_rows_of, pick, recur
 from opcompiler.lowering.ragged import Ragged, like, owners, resized, rows_of
 from opcompiler.lowering.registry import Array, Float, Index, register_op
@@ -139,15 +140,15 @@ def linear_chain_crf(
     previous = pick(tags, jnp.arange(rows.shape[0]) - 1)
     arrivals = transition[jnp.where(chains.positions == 0, 0, previous + 2), tags]
     terms = arrivals + jnp.take_along_axis(rows, tags[:, None], 1)[:, 0]
-    last, scores = starts + lengths - 1, chains.scores(jax.nn.logsumexp)
+    last, scores = starts + lengths - 1, chains.scores(entropy.log_sum_exp)
     labelled = jax.ops.segment_sum(jnp.where(chains.real, terms, 0), chains.owners, starts.shape[0])
     labelled += transition[1, pick(tags, last)]
-    every = jax.nn.logsumexp(pick(scores, last) + transition[1], axis=1)
+    every = entropy.log_sum_exp(pick(scores, last) + transition[1], 1)
     loss: Any = jnp.where(lengths > 0, every - labelled, 0)[:, None]
     if isinstance(x := chains.emission, Ragged):
         loss = x.per_sequence(loss)
     alpha, exps = (
         like(x, jnp.where(chains.real[:, None], y, 0).reshape(x.shape))
-        for y in (jax.nn.softmax(scores), jnp.exp(rows - rows.max(1, keepdims=True)))
+        for y in (entropy.softmax(scores), jnp.exp(entropy.below_peak(rows, 1)))
     )
     return loss, alpha, exps, jnp.exp(transition)

@@ -77,7 +77,7 @@ def add(x: Array, y: Array) -> Array:
 @_binary("elementwise_sub")
 def subtract(x: Array, y: Array) -> Array:
     """X - Y."""
-    return x - y
+    return arithmetic.subtract(x, y)
 
 
 @_binary("elementwise_mul")

@@ -21,7 +21,15 @@ from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.paddle.activations import LOWEST_LOGIT, log_softmax
 from opcompiler.lowering.paddle.losses import label_like
-from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
+from opcompiler.lowering.registry import (
+    Array,
+    Float,
+    Index,
+    Number,
+    Version,
+    register_op,
+    register_version,
+)
 
 
 def _classes(labels: Array, x: Array, axis: int, ignore_index: int) -> tuple[Array, Array]:
@@ -100,7 +108,7 @@ def softmax_with_cross_entropy(
     logs = log_softmax(logits, axis=axis)
     if soft_label:
         targets = label_like(logits, labels)
-        surrogate = jax.nn.logsumexp(logits, axis) - (targets * logits).sum(axis)
+        surrogate = entropy.log_sum_exp(logits, axis) - (targets * logits).sum(axis)
         loss = jnp.expand_dims(kinks.with_gradient_of(surrogate, -(targets * logs).sum(axis)), axis)
     else:
         classes, counts = _classes(labels, logits, axis, ignore_index)
@@ -133,6 +141,7 @@ def nll_loss(
     return losses.sum() / (jnp.where(total == 0, 1, total) if reduction == "mean" else 1), total
 
 
+@register_version("sigmoid_cross_entropy_with_logits", "3.3")
 @register_op(
     "sigmoid_cross_entropy_with_logits", inputs=["X", "Label", "pos_weight"], outputs=["Out"]
 )
@@ -143,6 +152,7 @@ def sigmoid_cross_entropy_with_logits(
     *,
     normalize: bool = False,
     ignore_index: int = -100,
+    paddle_version: Version = "2.6",
 ) -> Array:
     """`bce_loss` of sigmoid(X), for any X. `normalize` divides by how many labels count.
 
@@ -151,7 +161,9 @@ def sigmoid_cross_entropy_with_logits(
     """
     labels = label_like(x, labels)
     losses = entropy.sigmoid_cross_entropy(x, labels)
-    if pos_weight is not None:
+    if pos_weight is not None and paddle_version == "3.3":  # It scales softplus(-X).
+        losses += (label_like(x, pos_weight, "pos_weight") - 1) * jax.nn.softplus(-x)
+    elif pos_weight is not None:
         weights, tail = label_like(x, pos_weight, "pos_weight"), jax.nn.softplus(-jnp.abs(x))
         surrogate = weights * jax.nn.softplus(x) - x * labels
         losses = kinks.with_gradient_of(surrogate, losses + (weights - 1) * tail)
@@ -180,7 +192,7 @@ def kldiv_loss(
     target = label_like(x, target, "Target")
     losses = jnp.where(target <= 0, 0, target * (jnp.log(target) - x))
     if reduction == "batchmean" and x.ndim:
-        return losses.mean(0).sum()
+        return losses.sum() / jnp.maximum(x.shape[0], 1).astype(x.dtype)
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 

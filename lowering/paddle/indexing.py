@@ -6,6 +6,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import lax
 
+from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.checks import (
     Size,
     at_least,
@@ -113,8 +114,10 @@ def put_along_axis(
     if Reduce == "assign":
         return gathering.assign(x, places, value)
     if Reduce in ("amax", "amin"):
-        loser = jnp.inf if Reduce == "amin" else -jnp.inf  # As an integer, it saturates.
-        start = x if Include_self else x.at[places].set(jnp.asarray(loser).astype(x.dtype))
+        bounds = (-jnp.inf, jnp.inf)
+        if not is_floating(x.dtype):
+            bounds = jnp.iinfo(x.dtype).min, jnp.iinfo(x.dtype).max
+        start = x if Include_self else x.at[places].set(bounds[Reduce == "amin"])
         return start.at[places].max(value) if Reduce == "amax" else start.at[places].min(value)
     if Reduce in ("mul", "multiply"):
         return _multiplied(x if Include_self else x.at[places].set(1), places, value)

@@ -22,7 +22,15 @@ from opcompiler.lowering.maths import kinks, resizing, sampling
 from opcompiler.lowering.paddle import windows
 from opcompiler.lowering.paddle.conventions import Ints, integers
 from opcompiler.lowering.paddle.windows import Format
-from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
+from opcompiler.lowering.registry import (
+    Array,
+    Float,
+    Index,
+    Number,
+    Version,
+    register_op,
+    register_version,
+)
 
 Method: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 
@@ -132,6 +140,7 @@ def affine_grid(
     return jnp.einsum("...j,nij->n...i", jnp.stack([*places, jnp.ones_like(places[0])], -1), theta)
 
 
+@register_version("grid_sampler", "3.3")
 @register_op("grid_sampler", inputs=["X", "Grid"], outputs=["Output"])
 def grid_sampler(
     x: Float,
@@ -140,6 +149,7 @@ def grid_sampler(
     mode: Literal["bilinear", "nearest"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
+    paddle_version: Version = "2.6",
 ) -> Array:
     """Samples images or volumes at the (x, y) or (x, y, z) in Grid, which span them as [-1, 1]."""
     require_same_dtype(x, grid)
@@ -161,5 +171,6 @@ def grid_sampler(
     images, places = jnp.moveaxis(x, 1, -1), [place(axis) for axis in range(count)]
     members = lax.broadcasted_iota(jnp.int32, grid.shape[:-1], 0)
     if mode == "nearest":
-        return jnp.moveaxis(sampling.at(images, members, [lax.round(p) for p in places]), -1, 1)
+        nearest = [jnp.rint(p) if paddle_version == "3.3" else lax.round(p) for p in places]
+        return jnp.moveaxis(sampling.at(images, members, nearest), -1, 1)
     return jnp.moveaxis(sampling.between(images, members, places), -1, 1)

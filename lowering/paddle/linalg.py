@@ -22,7 +22,14 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import tuned_for
 from opcompiler.lowering.maths.arithmetic import constant
-from opcompiler.lowering.registry import Array, Float, Number, register_op
+from opcompiler.lowering.registry import (
+    Array,
+    Float,
+    Number,
+    Version,
+    register_op,
+    register_version,
+)
 
 
 @register_op("matmul_v2", inputs=["X", "Y"], outputs=["Out"])
@@ -114,15 +121,17 @@ def addmm(start: Float, x: Float, y: Float, *, Alpha: float = 1.0, Beta: float =
     return constant(Beta, x.dtype) * start + product
 
 
+@register_version("dot", "1.8", "2.0")
 @register_op("dot", inputs=["X", "Y"], outputs=["Out"])
-def dot(x: Number, y: Number) -> Array:
+def dot(x: Number, y: Number, *, paddle_version: Version = "2.6") -> Array:
     """The inner product of two vectors, or of two matrices row by row."""
     require_same_dtype(x, y)
     require(x.ndim in (1, 2), f"X has rank {x.ndim}, expected 1 or 2")
     require_shape(y, x.shape, "Y")
-    return (x * y).sum(-1, dtype=x.dtype)
+    return (x * y).sum(-1, dtype=x.dtype, keepdims=paddle_version != "2.6")
 
 
+@register_version("trace", "3.3")
 @register_op("trace", inputs=["Input"], outputs=["Out"])
 def trace(
     x: Number,
@@ -132,6 +141,7 @@ def trace(
     axis2: int = 1,
     dim1: int | None = None,
     dim2: int | None = None,
+    paddle_version: Version = "2.6",
 ) -> Array:
     """The sum of the diagonal `offset` above the main one.
 
@@ -142,7 +152,8 @@ def trace(
     first = from_front(axis1 if dim1 is None else dim1, x.ndim)
     second = from_front(axis2 if dim2 is None else dim2, x.ndim)
     require(first != second, f"both axes are {first}, expected two different ones")
-    return jnp.trace(x, offset, min(first, second), max(first, second)).astype(x.dtype)
+    axes = [first, second] if paddle_version == "3.3" else sorted([first, second])
+    return jnp.trace(x, offset, *axes).astype(x.dtype)
 
 
 @register_op("einsum", inputs=["Operands"], outputs=["Out", "InnerCache", "XShape"])

@@ -45,7 +45,8 @@ def huber_loss(x: Float, y: Float, *, delta: float) -> tuple[Array, Array]:
     require_shape(y, x.shape, "Y")
     residual, bound = y - x, constant(delta, x.dtype)
     size = jnp.abs(residual)
-    return jnp.where(size <= bound, residual * residual / 2, bound * (size - bound / 2)), residual
+    near = jnp.where(size <= bound, residual, 0)  # So that an infinity's gradient stays finite.
+    return jnp.where(size <= bound, near * near / 2, bound * (size - bound / 2)), residual
 
 
 @register_op(
@@ -70,7 +71,8 @@ def smooth_l1_loss(
         difference *= label_like(x, inside, "InsideWeight")
         weight = label_like(x, outside, "OutsideWeight")
     size, curvature = jnp.abs(difference), constant(sigma, x.dtype) ** 2
-    losses = jnp.where(size < 1 / curvature, curvature * size * size / 2, size - 0.5 / curvature)
+    near = jnp.where(size < 1 / curvature, size, 0)
+    losses = jnp.where(size < 1 / curvature, curvature * near * near / 2, size - 0.5 / curvature)
     return lax.collapse(losses * weight, 1).sum(1, keepdims=True), lax.stop_gradient(difference)
 
 

@@ -21,12 +21,12 @@ from opcompiler.lowering.maths import pooling
 from opcompiler.lowering.maths.arithmetic import constant
 from opcompiler.lowering.maths.normalization import moments, normalize
 from opcompiler.lowering.paddle.windows import Format, channel_axis
-from opcompiler.lowering.registry import Array, Float, register_op
+from opcompiler.lowering.registry import Array, Float, Version, register_op, register_version
 
 
-def _epsilon(value: float) -> np.float32:
-    epsilon = np.float32(value)
-    require(0 <= epsilon <= np.float32(1e-3), f"epsilon is {value}, expected one in [0, 0.001]")
+def _epsilon(value: float, version: Version) -> np.float32:
+    epsilon, most = np.float32(value), math.inf if version == "3.3" else 1e-3
+    require(0 <= epsilon <= np.float32(most), f"epsilon is {value}, expected one in [0, {most}]")
     return epsilon
 
 
@@ -40,6 +40,7 @@ _BATCH_INPUTS = ["X", "Mean", "Variance", "Scale", "Bias", "MomentumTensor"]
 _BATCH_OUTPUTS = ["Y", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance", "ReserveSpace"]
 
 
+@register_version("batch_norm", "3.3")
 @register_op("batch_norm", inputs=_BATCH_INPUTS, outputs=_BATCH_OUTPUTS)
 @register_op("sync_batch_norm", inputs=_BATCH_INPUTS, outputs=_BATCH_OUTPUTS)
 def batch_norm(
@@ -56,6 +57,7 @@ def batch_norm(
     is_test: bool = False,
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
+    paddle_version: Version = "2.6",
 ) -> tuple[Array, ...]:
     """Standardises each channel. Training uses the batch's moments and updates the running ones.
 
@@ -64,7 +66,7 @@ def batch_norm(
     require(2 <= x.ndim <= 5, f"X has rank {x.ndim}, expected 2 to 5")
     channel = channel_axis(x, data_layout)
     others = [axis for axis in range(x.ndim) if axis != channel]
-    small = _epsilon(epsilon)
+    small = _epsilon(epsilon, paddle_version)
     per_channel = functools.partial(_per_channel, x, channel)
     running = lax.stop_gradient([running_mean, running_variance])
     mean, variance = map(per_channel, running, ["Mean", "Variance"])
@@ -84,6 +86,7 @@ def batch_norm(
     return y, *running, mean.ravel(), lax.rsqrt(variance + small).ravel(), jnp.zeros(0, x.dtype)
 
 
+@register_version("layer_norm", "1.8", "2.0", "3.3")
 @register_op("layer_norm", inputs=["X", "Scale", "Bias"], outputs=["Y", "Mean", "Variance"])
 def layer_norm(
     x: Float,
@@ -92,6 +95,7 @@ def layer_norm(
     *,
     epsilon: float = 1e-5,
     begin_norm_axis: int = 1,
+    paddle_version: Version = "2.6",
 ) -> tuple[Array, Array, Array]:
     """Standardises over the axes from `begin_norm_axis` on. Scale and Bias are flat."""
     inside = 0 <= begin_norm_axis < x.ndim
@@ -107,7 +111,9 @@ def layer_norm(
     axes = tuple(range(begin_norm_axis, x.ndim))
     mean, variance = moments(x, axes)
     scale, bias = shaped(scale, "Scale"), shaped(bias, "Bias")
-    y = normalize(x, mean, variance, _epsilon(epsilon), scale, bias)
+    y = normalize(x, mean, variance, _epsilon(epsilon, paddle_version), scale, bias)
+    if paddle_version in ("1.8", "2.0"):
+        return y, mean.ravel(), variance.ravel()
     return y, mean.squeeze(axes), variance.squeeze(axes)
 
 

@@ -26,13 +26,20 @@ def normalize(x: Float, *, axis: int, epsilon: float = 1e-10) -> tuple[Array, Ar
     return x / norm, lax.stop_gradient(norm)
 
 
-@register_op("p_norm", inputs=["X"], outputs=["Out"], ignores=["epsilon"])
+@register_op("p_norm", inputs=["X"], outputs=["Out"])
 def p_norm(
-    x: Float, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False
+    x: Float,
+    *,
+    porder: float = 2.0,
+    axis: int = -1,
+    keepdim: bool = False,
+    asvector: bool = False,
+    epsilon: float = 1e-12,
 ) -> Array:
     """sum(|X| ** porder) ** (1 / porder) along `axis`, or with `asvector` over all axes.
 
     Order 0 counts what is not 0, and an infinite order picks the largest or smallest |X|.
+    `epsilon` is added to the divisor of the gradient.
     """
     axis = normalize_axis(axis, x.ndim)
     axes = tuple(range(x.ndim)) if asvector or not x.ndim else (axis,)
@@ -45,6 +52,9 @@ def p_norm(
     else:
         order = constant(porder, x.dtype)
         norm = _power(_power(sizes, order).sum(axes, keepdims=True), 1 / order)
+        if epsilon:
+            share = 1 / (1 + constant(epsilon, x.dtype) / lax.stop_gradient(norm) ** (order - 1))
+            norm = kinks.with_gradient_of(norm * share, norm)
     return norm if keepdim else norm.squeeze(axes)
 
 
@@ -59,6 +69,12 @@ def _power(x: Array, exponent: Array) -> Array:
     return kinks.with_gradient_of(jnp.where(x == 0, 1, x) ** exponent, x**exponent)
 
 
+def _length(rows: Array) -> Array:
+    """The length of each row, which counts as at least 1e-4."""
+    squares = (rows * rows).sum(1, keepdims=True)
+    return jnp.sqrt(kinks.with_gradient_of(squares, jnp.where(squares > 1e-8, squares, 1e-8)))
+
+
 @register_op(
     "cos_sim",
     inputs=["X", "Y"],
@@ -70,6 +86,6 @@ def cosine_similarity(x: Float, y: Float) -> tuple[Array, Array, Array]:
     require_min_rank(x, 2, "X")
     require_shape(y, [1 if y.shape[:1] == (1,) else x.shape[0], *x.shape[1:]], "Y")
     x, y = lax.collapse(x, 1), lax.collapse(y, 1)
-    x_norm, y_norm = (jnp.linalg.norm(z, axis=1, keepdims=True) for z in (x, y))
+    x_norm, y_norm = _length(x), _length(y)
     cosine = (x * y).sum(1, keepdims=True) / (x_norm * y_norm)
     return cosine, lax.stop_gradient(x_norm), lax.stop_gradient(y_norm)

@@ -1,9 +1,11 @@
-"""Ops of Paddle 3 that older versions lack, or that meant something else there.
+"""Ops of Paddle 3 that older versions lack, and what older ops mean there.
 
-They keep the names that they have in its `.json` programs. All its other ops are the older ones.
+The new ones keep the names that they have in its `.json` programs. An older op that differs only in
+a detail takes `paddle_version` itself.
 """
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
 from jax import lax
@@ -13,12 +15,44 @@ from opcompiler.lowering.checks import from_front, require, require_broadcast, r
 from opcompiler.lowering.context import types_only
 from opcompiler.lowering.maths import arithmetic
 from opcompiler.lowering.maths.kinks import with_gradient_of
-from opcompiler.lowering.paddle import creation, elementwise, gathering, indexing, linalg
+from opcompiler.lowering.paddle import (
+    activations,  # noqa: F401 - registers ops that differ here
+    creation,
+    elementary,  # noqa: F401
+    elementwise,
+    gathering,
+    indexing,
+    linalg,
+    logic,
+    reductions,
+)
 from opcompiler.lowering.paddle.conventions import integer
-from opcompiler.lowering.registry import Array, Flag, Float, Index, Number, register_op
+from opcompiler.lowering.registry import (
+    Array,
+    F,
+    Flag,
+    Float,
+    Index,
+    Number,
+    register_op,
+    register_version,
+    registered,
+)
 from opcompiler.lowering.tensor_array import TensorArray
 
-_BINARY: dict[str, Any] = {"inputs": ["X", "Y"], "outputs": ["Out"]}
+_Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
+
+
+def _meaning_of(op_type: str, *, also: str) -> Callable[[F], F]:
+    """Defines an op's meaning in Paddle 3, which saved programs may `also` call by PIR's name."""
+
+    def register(function: F) -> F:
+        usual = registered()[op_type]
+        slots = [spec.slot for spec in usual.inputs]
+        register_op(also, inputs=slots, outputs=usual.outputs)(function)
+        return register_version(op_type, "3.3")(function)
+
+    return register
 
 
 @register_op("pd_op.shape64", inputs=["Input"], outputs=["Out"])
@@ -33,31 +67,68 @@ def arange(start: Number, end: Number, step: Number, *, dtype: DType) -> Array:
     return creation.arange(start, end, step).astype(dtype)
 
 
-@register_op("pd_op.equal", **_BINARY)
-def equal(x: Array, y: Array) -> Array:
-    """X == Y, exactly."""
-    return jnp.equal(*elementwise.aligned(x, y))
+@_meaning_of("equal", also="pd_op.equal")
+def equal(x: Array, y: Array, *, axis: int = -1) -> Array:
+    """X == Y. Floats less than 1e-15 apart are equal."""
+    x, y = elementwise.aligned(x, y, axis)
+    return (x == y) | (jnp.abs(x - y) < 1e-15) if is_floating(x.dtype) else x == y
 
 
-@register_op("pd_op.not_equal", **_BINARY)
-def not_equal(x: Array, y: Array) -> Array:
-    """X != Y, exactly."""
-    return ~equal(x, y)
+@_meaning_of("not_equal", also="pd_op.not_equal")
+def not_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
+    """The opposite of `pd_op.equal`."""
+    return ~equal(x, y, axis=axis)
 
 
-@register_op("pd_op.maximum", **_BINARY)
-def maximum(x: Array, y: Array) -> Array:
+@register_version("equal_all", "3.3")
+def equal_all(x: Array, y: Array) -> Array:
+    """Whether X and Y have one shape and are `equal` throughout."""
+    close = logic.equal_all(x, y)
+    return close & equal(x, y).all() if x.shape == y.shape else close
+
+
+@_meaning_of("elementwise_max", also="pd_op.maximum")
+def maximum(x: Array, y: Array, *, axis: int = -1) -> Array:
     """The larger of X and Y. On a tie, each gets half of the gradient."""
-    return jnp.maximum(*elementwise.aligned(x, y))
+    return jnp.maximum(*elementwise.aligned(x, y, axis))
 
 
-@register_op("pd_op.minimum", **_BINARY)
-def minimum(x: Array, y: Array) -> Array:
+@_meaning_of("elementwise_min", also="pd_op.minimum")
+def minimum(x: Array, y: Array, *, axis: int = -1) -> Array:
     """The smaller of X and Y. On a tie, each gets half of the gradient."""
-    return jnp.minimum(*elementwise.aligned(x, y))
+    return jnp.minimum(*elementwise.aligned(x, y, axis))
 
 
-@register_op("pd_op.clip", inputs=["X", "Min", "Max"], outputs=["Out"])
+@register_version("elementwise_pow", "3.3")
+def power(x: Array, y: Array, *, axis: int = -1) -> Array:
+    """X to the power Y. Where Y is 0, the gradient of X is 0 even at 0."""
+    x, y = elementwise.aligned(x, y, axis)
+    return elementwise.power(jnp.where((x == 0) & (y == 0), 1, x), y)
+
+
+@register_version("pow", "3.3")
+def power_of(x: Number, factor_tensor: Number | None = None, *, factor: float = 1.0) -> Array:
+    """`elementwise_pow` with one exponent."""
+    return power(x, elementwise.number(factor, factor_tensor, "FactorTensor", x.dtype))
+
+
+register_version("reduce_max", "3.3")(reductions.reduce_amax)
+register_version("reduce_min", "3.3")(reductions.reduce_amin)
+
+
+@register_version("floor", "3.3")
+def floor(x: Number) -> Array:
+    """X rounded down. Integers stay as they are."""
+    return jnp.floor(x)
+
+
+@register_version("ceil", "3.3")
+def ceil(x: Number) -> Array:
+    """X rounded up. Integers stay as they are."""
+    return jnp.ceil(x)
+
+
+@_meaning_of("clip", also="pd_op.clip")
 def clip(
     x: Number,
     low: Number | None = None,
@@ -71,7 +142,7 @@ def clip(
     return with_gradient_of(jnp.where(clipped == x, x, 0), clipped)
 
 
-@register_op("pd_op.round", inputs=["X"], outputs=["Out"])
+@_meaning_of("round", also="pd_op.round")
 def round_half_to_even(x: Number, *, decimals: int = 0) -> Array:
     """X to `decimals` places. Halves round to the even neighbour, and integers stay as they are."""
     if not is_floating(x.dtype):
@@ -82,7 +153,7 @@ def round_half_to_even(x: Number, *, decimals: int = 0) -> Array:
     return arithmetic.divide(jnp.rint(x * unit), unit) if decimals else jnp.rint(x)
 
 
-@register_op("pd_op.hardshrink", inputs=["X"], outputs=["Out"])
+@_meaning_of("hard_shrink", also="pd_op.hardshrink")
 def hardshrink(x: Float, *, threshold: float = 0.5) -> Array:
     """X where |X| is at least `threshold`, and 0 elsewhere."""
     return jnp.where(jnp.abs(x) < arithmetic.constant(threshold, x.dtype), 0, x)
@@ -129,14 +200,20 @@ def _coordinates(x: Array, index: Array) -> Array:
     return _wrapped(index, x.shape[: index.shape[-1]])
 
 
-@register_op("pd_op.gather", inputs=["X", "Index", "Axis"], outputs=["Out"])
+@_meaning_of("gather", also="pd_op.gather")
 def gather(x: Array, index: Index, axis_tensor: Index | None = None, *, axis: int = 0) -> Array:
     """`gather`, where a negative index counts from the end."""
     axis = integer(axis, axis_tensor, "Axis")
     return gathering.gather(x, _along(x, index, axis), axis=axis)
 
 
-@register_op("pd_op.gather_nd", inputs=["X", "Index"], outputs=["Out"])
+@register_version("index_select", "3.3")
+def index_select(x: Array, index: Index, *, dim: int = 0) -> Array:
+    """`index_select`, where a negative index counts from the end."""
+    return gather(x, index, axis=dim)
+
+
+@_meaning_of("gather_nd", also="pd_op.gather_nd")
 def gather_nd(x: Array, index: Index) -> Array:
     """`gather_nd`, where a negative index counts from the end."""
     return gathering.gather_nd(x, _coordinates(x, index))
@@ -148,6 +225,11 @@ def take_along_axis(x: Array, index: Index, *, axis: int) -> Array:
     return gathering.take_along_axis(x, _along(x, index, axis), Axis=axis)
 
 
+@register_version("take_along_axis", "3.3")
+def _take_along_axis(x: Array, index: Index, *, Axis: int) -> Array:
+    return take_along_axis(x, index, axis=Axis)
+
+
 @register_op("pd_op.put_along_axis", inputs=["Input", "Index", "Value"], outputs=["Result"])
 def put_along_axis(
     x: Number,
@@ -155,7 +237,7 @@ def put_along_axis(
     value: Number,
     *,
     axis: int,
-    reduce: Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"] = "assign",
+    reduce: _Reduce = "assign",
     include_self: bool = True,
 ) -> Array:
     """`put_along_axis`, where a negative index counts from the end."""
@@ -164,19 +246,32 @@ def put_along_axis(
     )
 
 
-@register_op("pd_op.scatter", inputs=["X", "Ids", "Updates"], outputs=["Out"])
+@register_version("put_along_axis", "3.3")
+def _put_along_axis(
+    x: Number,
+    index: Index,
+    value: Number,
+    *,
+    Axis: int,
+    Reduce: _Reduce = "assign",
+    Include_self: bool = True,
+) -> Array:
+    return put_along_axis(x, index, value, axis=Axis, reduce=Reduce, include_self=Include_self)
+
+
+@_meaning_of("scatter", also="pd_op.scatter")
 def scatter(x: Number, ids: Index, updates: Number, *, overwrite: bool = True) -> Array:
     """`scatter`, where a negative index counts from the end."""
     return indexing.scatter(x, _along(x, ids, 0), updates, overwrite=overwrite)
 
 
-@register_op("pd_op.scatter_nd_add", inputs=["X", "Index", "Updates"], outputs=["Out"])
+@_meaning_of("scatter_nd_add", also="pd_op.scatter_nd_add")
 def scatter_nd_add(x: Number, index: Index, updates: Number) -> Array:
     """`scatter_nd_add`, where a negative index counts from the end."""
     return indexing.scatter_nd_add(x, _coordinates(x, index), updates)
 
 
-@register_op("pd_op.index_add", inputs=["X", "Index", "AddValue"], outputs=["Out"])
+@_meaning_of("index_add", also="pd_op.index_add")
 def index_add(x: Number, index: Index, value: Number, *, axis: int = 0) -> Array:
     """`index_add`, where a negative index counts from the end."""
     return indexing.index_add(x, _along(x, index, axis), value, axis=axis)

@@ -11,12 +11,13 @@ from opcompiler.lowering.maths.windows import Padding, extent, positions
 from opcompiler.lowering.paddle import windows
 from opcompiler.lowering.paddle.conventions import Ints, PaddingAlgorithm
 from opcompiler.lowering.paddle.windows import Format
-from opcompiler.lowering.registry import Array, Float, register_op
+from opcompiler.lowering.registry import Array, Float, Version, register_op, register_version
 
 
 def _define_pool(count: int) -> None:
     ones, zeros = (1,) * count, (0,) * count
 
+    @register_version(f"pool{count}d", "1.8")
     @register_op(f"pool{count}d", inputs=["X"], outputs=["Out"])
     def pool(
         x: Float,
@@ -31,6 +32,7 @@ def _define_pool(count: int) -> None:
         exclusive: bool = True,
         ceil_mode: bool = False,
         data_format: Format = "NCHW",
+        paddle_version: Version = "2.6",
     ) -> Array:
         """Max or average pooling. An average leaves the padding out, unless `exclusive` is false.
 
@@ -57,6 +59,8 @@ def _define_pool(count: int) -> None:
             result = pooling.maximum(x, axes, window, strides, padding)
             return jnp.where(result == -jnp.inf, jnp.finfo(x.dtype).min, result)
         counted = [0 if exclusive else before for before, _ in padding]
+        if paddle_version == "1.8" and not exclusive:  # Also what `ceil_mode` adds.
+            counted = list(window)
         return pooling.average(x, axes, window, strides, padding, counted)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from opcompiler.lowering.checks import require, require_rank, require_same_dtype, require_shape
 from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.maths.sequences import Spans, lined_up, recur
 from opcompiler.lowering.ragged import Ragged, like
 from opcompiler.lowering.registry import Array, Float, RaggedFloat, register_op
@@ -20,6 +21,10 @@ _ACTIVATIONS: dict[str, _Function] = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
+}
+_IN_SEQUENCES: dict[str, _Function] = {  # The kernels of gru and lstm keep a gate from closing.
+    **_ACTIVATIONS,
+    "sigmoid": lambda x: jax.nn.sigmoid(with_gradient_of(x, jnp.clip(x, -40, 13))),
 }
 
 
@@ -84,7 +89,7 @@ def gru(
     The Batch outputs are Paddle's scratch space, and are empty.
     """
     size = _size(x.rows, weight, 3)
-    functions = _ACTIVATIONS[gate_activation], _ACTIVATIONS[activation]
+    functions = _IN_SEQUENCES[gate_activation], _IN_SEQUENCES[activation]
 
     def cell(weight: Array, h: Array, rows: Array, _: Array) -> Array:
         return _gru_step(weight, h, rows, *functions, origin_mode)[0]
@@ -142,7 +147,7 @@ def lstm(
     require_shape(bias, [1, (7 if use_peepholes else 4) * size], "Bias")
     require(h0 is None or c0 is not None, "H0 is given without C0")
     gate, of_cell, of_candidate = (
-        _ACTIVATIONS[name] for name in (gate_activation, cell_activation, candidate_activation)
+        _IN_SEQUENCES[name] for name in (gate_activation, cell_activation, candidate_activation)
     )
 
     def cell(weights: Any, state: Array, rows: Array, _: Array) -> Array:

@@ -1,5 +1,6 @@
 """Reductions over axes, over segments, and into bins."""
 
+import math
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import lax
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.checks import at_least, normalize_axis, require, require_shape
 from opcompiler.lowering.context import check, static_value
-from opcompiler.lowering.maths import binning, kinks, segments
+from opcompiler.lowering.maths import arithmetic, binning, entropy, kinks, segments
 from opcompiler.lowering.paddle.conventions import Ints
 from opcompiler.lowering.registry import Array, Float, Index, Number, register_op
 
@@ -39,10 +40,14 @@ def reduce_sum(
 
 @register_op("reduce_mean", **_REDUCTION, ignores=_DTYPES)
 def reduce_mean(
-    x: Float, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
+    x: Number, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False
 ) -> Array:
-    """The mean over `dim`, or over all axes if that is empty."""
-    return x.mean(_axes(x, dim, reduce_all), keepdims=keep_dim)
+    """The mean over `dim`, or over all axes if that is empty. Integers truncate toward zero."""
+    axes = _axes(x, dim, reduce_all)
+    if is_floating(x.dtype):
+        return x.mean(axes, keepdims=keep_dim)
+    count = jnp.asarray(math.prod(x.shape[axis] for axis in axes)).astype(x.dtype)
+    return arithmetic.divide(x.sum(axes, x.dtype, keepdims=keep_dim), count)
 
 
 @register_op("reduce_max", **_REDUCTION, ignores=_DTYPES)
@@ -131,11 +136,7 @@ def logsumexp(
     x: Float, *, axis: Ints = (0,), keepdim: bool = False, reduce_all: bool = False
 ) -> Array:
     """log(sum(exp(X))) over `axis`, without overflow."""
-    axes = _axes(x, axis, reduce_all)
-    peak = lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
-    peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    result = jnp.log(jnp.exp(x - peak).sum(axes, keepdims=True)) + peak
-    return result if keepdim else result.squeeze(axes)
+    return entropy.log_sum_exp(x, _axes(x, axis, reduce_all), keepdim)
 
 
 @register_op("mean", **_REDUCTION)

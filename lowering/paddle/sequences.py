@@ -17,7 +17,7 @@ from opcompiler.lowering.checks import (
     require_size,
 )
 from opcompiler.lowering.context import any_size, check, static_value, types_only
-from opcompiler.lowering.maths.arithmetic import constant
+from opcompiler.lowering.maths.arithmetic import constant, rounded
 from opcompiler.lowering.maths.sequences import in_rows_of, lined_up, pick, positions
 from opcompiler.lowering.paddle.conventions import Ints
 from opcompiler.lowering.ragged import (
@@ -81,7 +81,8 @@ def sequence_softmax(x: RaggedFloat) -> Ragged:
     """The softmax of each sequence of single numbers."""
     require_size(math.prod(x.shape[1:]), 1, "the number of elements in a row of X")
     real = _column(x.owners < x.starts.shape[0], x.rows.ndim)
-    weights = jnp.exp(jnp.where(real, x.rows - pick(_peak(x, x.rows), x.owners), 0))
+    logits = rounded(x.rows)
+    weights = jnp.exp(jnp.where(real, logits - pick(_peak(x, logits), x.owners), 0))
     return like(x, weights / jnp.where(real, pick(_total(x, weights), x.owners), 1))
 
 

@@ -10,6 +10,7 @@ from jax import core, lax
 
 from opcompiler.lowering.checks import (
     Size,
+    UndecidedError,
     at_least,
     checked_indices,
     is_free,
@@ -22,7 +23,14 @@ from opcompiler.lowering.checks import (
 )
 from opcompiler.lowering.context import current, types_only
 from opcompiler.lowering.paddle.conventions import Ints, broadcast_into, integers
-from opcompiler.lowering.registry import Array, Index, Number, register_op
+from opcompiler.lowering.registry import (
+    Array,
+    Index,
+    Number,
+    Version,
+    register_op,
+    register_version,
+)
 
 _FIRST_ONLY: Any = np.arange(2)  # A start and an end.
 
@@ -55,8 +63,26 @@ def _through_first(part: slice) -> slice:
     return slice(part.start, None, part.step) if part.stop == -1 and part.step < 0 else part
 
 
-def _in_order(x: Array, ranges: tuple[slice, ...]) -> tuple[slice, ...]:
+def _from_the_low_end(part: slice, size: Size) -> slice:
+    """Paddle 1 steps forward from the end of a backward range, and reverses what it finds."""
+    if (part.step or 1) >= -1 or types_only():
+        return part
+    first, last, step = part.indices(size)  # It refuses a symbol.
+    return slice(first - (first - last - 1) % -step, part.stop, step) if first > last else part
+
+
+def _is_backward(part: slice) -> bool:
+    """Whether a range ends before it starts, or at once if it goes down, whatever the size."""
+    start, end = part.start, part.stop
+    if not (isinstance(start, int) and isinstance(end, int)) or (start < 0) != (end < 0):
+        return False
+    return start > end if (part.step or 1) > 0 else start <= end
+
+
+def _in_order(x: Array, ranges: tuple[slice, ...], version: Version) -> tuple[slice, ...]:
     """Applies the rules of `slice` and `set_value`: a range may not end before it starts."""
+    if version == "3.3":  # Its rules are Python's.
+        return ranges
     checked = []
     for axis, (given, size) in enumerate(zip(ranges, x.shape, strict=True)):
         start, end, step, part = given.start, given.stop, given.step or 1, _through_first(given)
@@ -66,6 +92,8 @@ def _in_order(x: Array, ranges: tuple[slice, ...]) -> tuple[slice, ...]:
             first, last, _ = part.indices(size)
             in_order = first <= last if step > 0 else first >= max(last, end)
             require(in_order, f"along axis {axis}, the range {start}:{end} runs against its step")
+        elif not types_only() and _is_backward(part):  # The size says which of those rules holds.
+            raise UndecidedError(f"along axis {axis}, the range {start}:{end} needs a fixed size")
         checked.append(part)
     return tuple(checked)
 
@@ -86,6 +114,7 @@ def _decreased(x: Array, decrease_axes: Ints) -> Array:
     return x.squeeze(dropped)
 
 
+@register_version("slice", "3.3")
 @register_op(
     "slice",
     inputs=["Input", "StartsTensor", "EndsTensor", "StartsTensorList", "EndsTensorList"],
@@ -103,6 +132,7 @@ def slice_ranges(
     starts: Ints = (),
     ends: Ints = (),
     decrease_axis: Ints = (),
+    paddle_version: Version = "2.6",
 ) -> Array:
     """A range along each of `axes`, clamped to its size. Those in `decrease_axis` are dropped."""
     lows = [*starts_tensors] if starts_tensor is None else [starts_tensor]
@@ -117,10 +147,11 @@ def slice_ranges(
         starts_tensor, starts_tensors, ends_tensor, ends_tensors = None, lows, None, highs
     first = integers(starts, starts_tensor, starts_tensors)
     last = integers(ends, ends_tensor, ends_tensors)
-    ranges = _in_order(x, _ranges(x, axes, first, last, [1] * len(axes)))
+    ranges = _in_order(x, _ranges(x, axes, first, last, [1] * len(axes)), paddle_version)
     return _decreased(x[ranges], decrease_axis)
 
 
+@register_version("strided_slice", "1.8", "3.3")
 @register_op(
     "strided_slice",
     inputs=[
@@ -149,6 +180,7 @@ def strided_slice(
     ends: Ints = (),
     strides: Ints = (),
     decrease_axis: Ints = (),
+    paddle_version: Version = "2.6",
 ) -> Array:
     """A range with a step along each of `axes`, as in Python.
 
@@ -157,7 +189,11 @@ def strided_slice(
     first = integers(starts, starts_tensor, starts_tensors)
     last = integers(ends, ends_tensor, ends_tensors)
     steps = integers(strides, strides_tensor, strides_tensors)
-    ranges = tuple(map(_through_first, _ranges(x, axes, first, last, steps)))
+    ranges = _ranges(x, axes, first, last, steps)
+    if paddle_version != "3.3":
+        ranges = tuple(map(_through_first, ranges))
+    if paddle_version == "1.8":
+        ranges = tuple(map(_from_the_low_end, ranges, x.shape))
     return _decreased(x[ranges], decrease_axis)
 
 
@@ -167,6 +203,7 @@ def slice_select(x: Array, *, axis: Ints, starts: Ints, ends: Ints, strides: Int
     return x[_ranges(x, axis, starts, ends, strides)]
 
 
+@register_version("set_value", "3.3")
 @register_op(
     "set_value",
     inputs=["Input", "ValueTensor", "StartsTensorList", "EndsTensorList", "StepsTensorList"],
@@ -193,6 +230,7 @@ def set_value(
     int32_values: Ints = (),
     int64_values: Ints = (),
     bool_values: Ints = (),
+    paddle_version: Version = "2.6",
 ) -> Array:
     """The input with a strided range replaced by a tensor, or by listed values, broadcast."""
     if value is None:
@@ -204,7 +242,7 @@ def set_value(
     strides = integers(steps, None, steps_tensors)
     if types_only() and any(map(is_free, (*x.shape, *value.shape, *first, *last, *strides))):
         return x
-    ranges = _in_order(x, _ranges(x, axes, first, last, strides))
+    ranges = _in_order(x, _ranges(x, axes, first, last, strides), paddle_version)
     target = x[ranges].shape
     seen = _as_indexed(target, decrease_axes, none_axes)
     return x.at[ranges].set(broadcast_into(value, seen, "the value").reshape(target))

@@ -115,9 +115,9 @@ def clip_by_norm(x: Float, *, max_norm: float) -> Array:
 
 @register_op("check_finite_and_unscale", inputs=["X", "Scale"], outputs=["Out", "FoundInfinite"])
 def check_finite_and_unscale(xs: Sequence[Float], scale: Float) -> tuple[list[Array], Array]:
-    """Each X divided by Scale. If any holds a NaN or an infinity, the flag is set and none is."""
+    """Each X divided by Scale. If any is not finite, it sets the flag, and multiplies by 0."""
     found = ~jnp.stack([jnp.isfinite(x).all() for x in xs]).all()
-    inverse = jnp.where(found, 1, 1 / scalar(scale, "Scale"))
+    inverse = jnp.where(found, 0, 1 / scalar(scale, "Scale"))
     return [(x * inverse).astype(x.dtype) for x in xs], found.reshape(1)
 
 

@@ -9,7 +9,7 @@ from jax import lax
 
 from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.checks import require_min_rank
-from opcompiler.lowering.maths import kinks
+from opcompiler.lowering.maths import entropy, kinks
 from opcompiler.lowering.registry import Array, Float, Number
 from opcompiler.lowering.tf.conventions import op
 
@@ -21,7 +21,7 @@ Table = dict[str, tuple[Callable[[Array], Array], str]]
 _OF_NUMBERS: Table = {
     "Abs": (kinks.absolute, "|x|. The gradient at 0 is 0."),
     "Neg": (jnp.negative, "-x."),
-    "Sign": (jnp.sign, "-1, 0 or 1, by the sign of x."),
+    "Sign": (kinks.sign, "-1, 0 or 1, by the sign of x."),
     "Square": (jnp.square, "x * x."),
     "Round": (jnp.round, "The nearest whole number. A half goes to the even one."),
     "Relu6": (lambda x: kinks.clip(x, 0, 6), "x within [0, 6]. The gradient on a bound is 0."),
@@ -99,11 +99,11 @@ def selu(x: Float) -> Array:
 def softmax(logits: Float) -> Array:
     """exp(logits), scaled to sum to 1 along the last axis."""
     require_min_rank(logits, 1, "logits")
-    return jax.nn.softmax(logits)
+    return entropy.softmax(logits)
 
 
 @op("LogSoftmax")
 def log_softmax(logits: Float) -> Array:
     """The logarithm of the softmax along the last axis."""
     require_min_rank(logits, 1, "logits")
-    return jax.nn.log_softmax(logits)
+    return entropy.log_softmax(logits)

@@ -53,7 +53,7 @@ def add(x: Number, y: Number) -> Array:
 @_binary("Sub")
 def subtract(x: Number, y: Number) -> Array:
     """x - y."""
-    return arithmetic.opaque(x) - arithmetic.opaque(y)
+    return arithmetic.subtract(arithmetic.opaque(x), arithmetic.opaque(y))
 
 
 @_binary("Mul")

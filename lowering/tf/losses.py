@@ -12,7 +12,7 @@ from opcompiler.lowering.checks import (
     require_same_dtype,
     require_shape,
 )
-from opcompiler.lowering.maths.entropy import below_peak, softmax_cross_entropy
+from opcompiler.lowering.maths.entropy import below_peak, softmax, softmax_cross_entropy
 from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.registry import Array, Float, Index
 from opcompiler.lowering.tf.conventions import op
@@ -31,11 +31,12 @@ def cross_entropy(logits: Float, labels: Float) -> tuple[Array, Array]:
     require_broadcast(logits.shape, labels.shape)
     logits, labels = jnp.broadcast_arrays(logits, labels)
     require_rank(logits, 2, "logits")
-    scale = jax.nn.logsumexp(logits, axis=1, keepdims=True)
+    shifted = below_peak(logits, 1)
+    scale = jnp.log(jnp.exp(shifted).sum(1, keepdims=True))
     # This differs from the true gradient when a row of labels does not sum to 1.
-    surrogate = scale[:, 0] - (labels * (logits - lax.stop_gradient(scale))).sum(1)
-    loss = -(labels * jax.nn.log_softmax(logits)).sum(1)
-    return with_gradient_of(surrogate, loss), jax.nn.softmax(logits) - labels
+    surrogate = scale[:, 0] - (labels * (shifted - lax.stop_gradient(scale))).sum(1)
+    loss = (labels * (scale - shifted)).sum(1)
+    return with_gradient_of(surrogate, loss), softmax(logits) - labels
 
 
 @op("SparseSoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
@@ -47,4 +48,4 @@ def sparse_cross_entropy(logits: Float, labels: Index) -> tuple[Array, Array]:
     labels = checked_indices(labels, logits.shape[1], "labels")
     losses = softmax_cross_entropy(below_peak(logits, 1), labels[:, None], 1)
     hits = jax.nn.one_hot(labels, logits.shape[1], dtype=logits.dtype)
-    return losses[:, 0], jax.nn.softmax(logits) - hits
+    return losses[:, 0], softmax(logits) - hits

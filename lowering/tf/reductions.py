@@ -90,13 +90,13 @@ def _searched_axis(x: Array, axis: Array) -> int:
 @op("ArgMax")
 def position_of_largest(x: Number, axis: Index, *, output_type: DType = INT64) -> Array:
     """The position of the first maximum along an axis."""
-    return lax.argmax(x, _searched_axis(x, axis), output_type)
+    return lax.argmax(x, _searched_axis(x, axis), jnp.int32).astype(output_type)
 
 
 @op("ArgMin")
 def position_of_smallest(x: Number, axis: Index, *, output_type: DType = INT64) -> Array:
     """The position of the first minimum along an axis."""
-    return lax.argmin(x, _searched_axis(x, axis), output_type)
+    return lax.argmin(x, _searched_axis(x, axis), jnp.int32).astype(output_type)
 
 
 def _shifted(x: Array, axis: int, first: int, reverse: bool) -> Array:

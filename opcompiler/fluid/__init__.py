@@ -1,11 +1,22 @@
 """Paddle 1's names, so that `import opcompiler.fluid as fluid` runs a script written for it."""
 
+from opcompiler import framework as _framework
 from opcompiler import initializer as _initializer
 from opcompiler import unique_name as _unique_name
 from opcompiler.backward import append_backward, gradients
 from opcompiler.eager import in_dygraph_mode
 from opcompiler.executor import CPUPlace, CUDAPlace
-from opcompiler.fluid import clip, executor, io, layers, metrics, nets, optimizer, reader
+from opcompiler.fluid import (
+    clip,
+    executor,
+    io,
+    layer_helper,
+    layers,
+    metrics,
+    nets,
+    optimizer,
+    reader,
+)
 from opcompiler.fluid._modules import explaining as _explaining
 from opcompiler.fluid._modules import module as _module
 from opcompiler.fluid.executor import (
@@ -26,7 +37,6 @@ from opcompiler.framework import (
     Program,
     VarDesc,
     Variable,
-    data,
     default_main_program,
     default_startup_program,
     name_scope,
@@ -35,15 +45,20 @@ from opcompiler.framework import (
 from opcompiler.ir.dtypes import DTypeLike as _DTypeLike
 from opcompiler.ir.dtypes import as_dtype as _as_dtype
 from opcompiler.ir.program import Operator
-from opcompiler.layer_helper import LayerHelper, ParamAttr
+from opcompiler.layer_helper import ParamAttr
 from opcompiler.lod import LoDTensor, create_lod_tensor
 from opcompiler.optimizer.regularizers import L1Decay as _L1Decay
 from opcompiler.optimizer.regularizers import L2Decay as _L2Decay
 from opcompiler.scope import Scope, global_scope, scope_guard
 from opcompiler.validation import check_type, check_variable_and_dtype
+from opcompiler.versions import as_fluid as _as_fluid
 
-embedding = _sequences.embedding_by("lookup_table_v2", "The row of a learnt table for each id.")
-one_hot = _table.OTHERS["one_hot"]
+data = _as_fluid(_framework.data)
+embedding = _as_fluid(
+    _sequences.embedding_by("lookup_table_v2", "The row of a learnt table for each id.")
+)
+one_hot = _as_fluid(_table.OTHERS["one_hot"])
+LayerHelper = layer_helper.LayerHelper
 Tensor = LoDTensor
 
 
@@ -83,7 +98,6 @@ initializer = _module(
     **{name: getattr(_initializer, name) for name in _initializer.__all__},
     **{f"{name}Initializer": getattr(_initializer, name) for name in _INITIALIZERS},
 )
-layer_helper = _module("layer_helper", LayerHelper)
 lod_tensor = _module("lod_tensor", create_lod_tensor)
 param_attr = _module("param_attr", ParamAttr)
 regularizer = _module(

@@ -1,7 +1,7 @@
 """Running a program with Paddle 1's arguments."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,34 +9,14 @@ import numpy as np
 from opcompiler import executor, feeds
 from opcompiler.executor import CPUPlace, CUDAPlace, Place
 from opcompiler.fluid._modules import explaining
-from opcompiler.framework import Names, Program, default_main_program
+from opcompiler.fluid.scalars import as_fetched
+from opcompiler.framework import Names, Program, default_main_program, names_of
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.scope import Scope, global_scope, scope_guard
 from opcompiler.validation import check_type
 
 __all__ = ["Executor", "Scope", "global_scope", "scope_guard"]
 __getattr__ = explaining(__name__)
-
-
-class Scalar(np.ndarray[Any, Any]):
-    """A fetched scalar. It has no axes, but also answers to `[0]`, as Paddle 1's of [1] did."""
-
-    def __getitem__(self, index: Any) -> Any:
-        plain = np.asarray(self)
-        return (plain.reshape(1) if isinstance(index, int) and not self.ndim else plain)[index]
-
-    def __len__(self) -> int:
-        return len(np.atleast_1d(np.asarray(self)))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(np.atleast_1d(np.asarray(self)))
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        plain = array.view(np.ndarray)
-        return plain if plain.ndim else plain[()]
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
 
 
 class BuildStrategy:
@@ -98,7 +78,8 @@ class Executor(executor.Executor):
         fetches = super().run(
             program, given, fetch_list, scope=scope, return_numpy=return_numpy, **watching
         )
-        return [x.view(Scalar) if type(x) is np.ndarray and not x.ndim else x for x in fetches]
+        names = names_of(fetch_list)
+        return [as_fetched(x, name, program) for x, name in zip(fetches, names, strict=True)]
 
     def close(self) -> None:
         """Does nothing, as an Executor holds no resources."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from opcompiler import checkpoints
+from opcompiler import checkpoints, versions
 from opcompiler.checkpoints import (
     as_path,
     as_program,
@@ -177,7 +177,10 @@ def load_inference_model(
     folder = as_path(dirname)
     path = folder / Path(model_filename or "__model__").name
     place = folder / Path(params_filename or "").name
-    return checkpoints.read_model(path if model_filename or path.is_file() else folder, place)
+    loaded = checkpoints.read_model(path if model_filename or path.is_file() else folder, place)
+    for variable in loaded[0].list_vars():
+        variable._version = versions.FLUID
+    return loaded
 
 
 def _place(dirname: PathLike, filename: str | None) -> tuple[Path, Layout]:

@@ -10,12 +10,14 @@ from opcompiler.fluid._modules import explaining
 from opcompiler.framework import Names, Program, Variable, default_main_program
 from opcompiler.ir.errors import InvalidTypeError
 from opcompiler.ir.program import Operator
+from opcompiler.lowering.registry import VERSION
 from opcompiler.optimizer import base, rules
 from opcompiler.optimizer.base import Pairs, Update
 from opcompiler.optimizer.clipping import Clip
 from opcompiler.optimizer.regularizers import Regularizer
 from opcompiler.optimizer.rules import accumulator
 from opcompiler.optimizer.schedules import Rate
+from opcompiler.versions import FLUID
 
 __all__ = [
     "SGD",
@@ -168,6 +170,10 @@ class AdamOptimizer(Optimizer, rules.Adam):
     ) -> None:
         shared = learning_rate, parameter_list, regularization, grad_clip
         super().__init__(*shared, beta1=beta1, beta2=beta2, epsilon=epsilon, lazy_mode=lazy_mode)
+
+    def _op(self, update: Update) -> _Op:
+        op_type, attrs, state = super()._op(update)
+        return op_type, {**attrs, VERSION: FLUID}, state
 
 
 class RMSPropOptimizer(Optimizer):

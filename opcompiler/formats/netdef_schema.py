@@ -6,7 +6,7 @@ NetDef = messages(
     "caffe2",
     {
         "NetDef": {
-            1: "string name",
+            1: "bytes name",  # In any encoding.
             2: "repeated OperatorDef op",
             3: "string type",
             4: "int32 num_workers",

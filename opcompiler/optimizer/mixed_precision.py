@@ -10,6 +10,7 @@ from opcompiler.ir.errors import Error, InvalidTypeError
 from opcompiler.ir.passes import sources, upstream
 from opcompiler.ir.program import AFTER, Operator
 from opcompiler.lowering import registry
+from opcompiler.lowering.plan import in_test_mode
 from opcompiler.optimizer.base import Optimizer, Pairs, Update, gradients_of
 from opcompiler.optimizer.state import new_state
 
@@ -140,7 +141,7 @@ def _narrow(block: Block, chosen: Collection[Operator], dtype: DType) -> None:
 def _updated(block: Block, ops: Sequence[Operator]) -> list[Variable]:
     """The state that `ops` read and then overwrite. One in test mode leaves its state alone."""
     read = sources(ops)
-    written = (name for op in ops if not op.attrs.get("is_test") for name in op.output_arg_names)
+    written = (name for op in ops if not in_test_mode(op) for name in op.output_arg_names)
     variables = (block.vars[name] for name in dict.fromkeys(written) if name in read)
     return [variable for variable in variables if variable.persistable]
 

@@ -16,6 +16,7 @@ from opcompiler.fluid.layers import (
     _training,
 )
 from opcompiler.layers import control_flow as _control_flow
+from opcompiler.versions import as_fluid
 
 
 def _defined_in(*modules: Any) -> dict[str, Any]:
@@ -35,7 +36,8 @@ _LAYERS = {
     **{name: getattr(_tensors, name) for name in ("reduce_all", "reduce_any", "reduce_prod")},
 }
 del _LAYERS["embedding_by"]
-globals().update(_LAYERS, _decay_step_counter=_training._decay_step_counter)
+_LAYERS = {name: x if isinstance(x, type) else as_fluid(x) for name, x in _LAYERS.items()}
+globals().update(_LAYERS, _decay_step_counter=as_fluid(_training._decay_step_counter))
 __all__ = sorted(_LAYERS)
 __getattr__ = explaining(__name__)
 

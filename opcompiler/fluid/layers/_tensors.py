@@ -174,7 +174,7 @@ def scatter_nd(
 
 def dot(x: Variable, y: Variable, name: str | None = None) -> Any:
     """The inner products along the last axis, which stays with size 1."""
-    return op("unsqueeze2", {"X": op("dot", {"X": x, "Y": y})}, name, axes=[-1])
+    return op("dot", {"X": x, "Y": y}, name)
 
 
 def l2_normalize(

@@ -63,6 +63,8 @@ def _value(attr: Any) -> Attribute:
     items = list(value) if field.endswith("s") else [value]
     if field.startswith("float"):
         items = list(map(shortest, items))
+    elif field.startswith("string"):
+        items = [item.decode(errors="backslashreplace") for item in items]
     elif field.startswith("scalar"):
         if any(item.type not in SCALAR_FIELDS for item in items):
             raise InvalidValueError(f"the attribute {attr.name} is not a real number")

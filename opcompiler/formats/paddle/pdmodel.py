@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from opcompiler.formats.paddle import scalars, training, weights
+from opcompiler.formats.paddle import releases, training, weights
 from opcompiler.formats.paddle.blocks import structured
 from opcompiler.formats.paddle.operators import operator
 from opcompiler.formats.paddle.schema import Kind, ProgramDesc
@@ -77,7 +77,7 @@ def _description(desc: Any, file_name: str) -> Description:
         raise InvalidValueError("the program has no blocks")
     declared = [variable for block in desc.blocks for variable in block.vars]
     variables = _variables(declared)
-    blocks = _blocks(desc, file_name)
+    blocks = releases.with_meanings(desc, _blocks(desc, file_name), variables)
     readers = {variable.name for variable in declared if variable.type.kind == Kind.READER}
     feeds = _by_column(blocks[0], "feed", lambda op: op.output("Out"))
     feeds += _by_column(blocks[0], "read", lambda op: op.output("Out"))
@@ -94,7 +94,9 @@ def _description(desc: Any, file_name: str) -> Description:
     if len(forward) < len(whole):
         for name in training.stopped(forward, variables):
             variables[name].stop_gradient = True
-    ops = structured(scalars.as_declared([forward, *blocks[1:]], variables), variables)
+    for name in training.frozen(declared).intersection(variables):
+        variables[name].stop_gradient = True
+    ops = structured([forward, *blocks[1:]], variables)
     ops = [op for op in ops if op.type not in ("feed", "fetch")]
 
     program = Program()

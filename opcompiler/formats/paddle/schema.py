@@ -10,7 +10,10 @@ from opcompiler.formats.schema import messages
 _MESSAGES = messages(
     "paddle",
     {
-        "Program": {1: "repeated Block blocks"},
+        "Program": {1: "repeated Block blocks", 4: "Version version", 5: "OpVersions op_versions"},
+        "Version": {1: "int64 number"},  # Of a release, as 1008005 for 1.8.5, or of an op.
+        "OpVersions": {1: "repeated OpVersion entries"},
+        "OpVersion": {1: "string op", 2: "Version revision"},
         "Block": {
             1: "optional int32 idx",
             2: "optional int32 parent_idx",
@@ -41,10 +44,10 @@ _MESSAGES = messages(
             2: "optional int32 kind",
             3: "optional int32 int32",
             4: "optional float float",
-            5: "optional string string",
+            5: "optional bytes string",
             6: "repeated int32 int32s",
             7: "repeated float floats",
-            8: "repeated string strings",
+            8: "repeated bytes strings",  # A call stack has paths, in any encoding.
             10: "optional bool bool",
             11: "repeated bool bools",
             12: "int32 block",

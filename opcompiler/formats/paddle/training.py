@@ -1,6 +1,7 @@
 """Parts a saved training program from Paddle's own backward pass and optimizer."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from opcompiler.ir.passes import downstream, upstream
 from opcompiler.ir.program import Operator, Variable
@@ -28,6 +29,12 @@ def stopped(forward: Sequence[Operator], variables: Mapping[str, Variable]) -> s
     differentiated = [op for op in forward if not reached.isdisjoint(op.output_arg_names)]
     read = {name for op in differentiated for name in op.input_arg_names}
     return (parameters | learnt & read) - reached
+
+
+def frozen(declared: Iterable[Any]) -> set[str]:
+    """The parameters that the file marks as frozen. If all are, it was only saved for inference."""
+    flags = {desc.name: desc.stop_gradient for desc in declared if desc.is_parameter}
+    return set() if all(flags.values()) else {name for name in flags if flags[name]}
 
 
 def _written(ops: Collection[Operator]) -> set[str]:

@@ -112,9 +112,8 @@ def _attrs(op: Operator, block: Block) -> list[Any] | None:
 def _paddles_attrs(op: Operator, block: Block) -> Iterator[Any]:
     """Each with the type that Paddle expects. Defaults too, as its releases differ in them."""
     definition = registry.definition(op)
-    values: dict[str, Any] = {
-        k: x for k, x in op.attrs.items() if k in definition.ignores and x != ()
-    }
+    kept = {*definition.ignores, registry.VERSION}
+    values: dict[str, Any] = {k: x for k, x in op.attrs.items() if k in kept and x != ()}
     values |= {name: parameter.default for name, parameter in definition.attrs.items()}
     values |= validate(op, block.vars)
     match op.type:  # Where Paddle needs more than our definition does.
@@ -159,5 +158,7 @@ def _attr(name: str, value: Any, *, exact: bool = False, empty: Any = int) -> An
     with np.errstate(over="ignore"):
         if field == "float" and exact and any(shortest(item) != item for item in items):
             field = "double"
+    if field == "string":
+        items = [item.encode(errors="backslashreplace") for item in items]
     field += "s" * is_list
-    return {"name": name, "kind": _ATTR_KINDS[field], field: value}
+    return {"name": name, "kind": _ATTR_KINDS[field], field: items if is_list else items[0]}

@@ -10,13 +10,12 @@ from opcompiler.formats.paddle.operators import with_tensor_attributes
 from opcompiler.formats.paddle.pir.nodes import Node
 from opcompiler.formats.paddle.pir.table import TABLE, Entry
 from opcompiler.formats.schema import shortest
-from opcompiler.ir.dtypes import is_floating
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import POSITIONAL, Attribute, Operator
+from opcompiler.lowering.registry import as_of
 
 Names: TypeAlias = tuple[str, ...]
 
-_ROUNDING = {"pd_op.floor", "pd_op.ceil"}  # Only since Paddle 3 do they take integers.
 _VALUES = {"float32": "fp32_values", "int32": "int32_values", "int64": "int64_values"}
 
 
@@ -59,9 +58,6 @@ def operator(
     attrs = dict(node.attrs)
     scope = str(attrs.pop("struct_name", "")).strip("/")
     op = Operator(kind_of(node), {}, {}, attrs, scope, kind_of(node).endswith("_grad"), origin)
-    dtypes = [member.dtype for value in node.results for member in value.types]
-    if op.type in _ROUNDING and dtypes and dtypes[0] is not None and not is_floating(dtypes[0]):
-        op = dataclasses.replace(op, type="pd_op.assign")
     if entry := TABLE.get(op.type):
         return _by_entry(op, entry, operands, results)
     inputs = tuple(name for operand in operands for name in operand.names)
@@ -98,7 +94,7 @@ def _by_entry(
     outputs = {k: xs for k, xs in zip(entry.results, results, strict=False) if xs and k != "-"}
     attrs = _exact(entry.type, attrs)
     op = dataclasses.replace(op, type=entry.type, inputs=inputs, outputs=outputs, attrs=attrs)
-    return with_tensor_attributes(op, late)
+    return with_tensor_attributes(as_of(op, "3.3"), late)
 
 
 def _exact(op_type: str, attrs: dict[str, Attribute]) -> dict[str, Attribute]:

@@ -1,9 +1,9 @@
-"""Which of our Paddle ops each PIR op is.
+"""Which of our Paddle ops each PIR op is, with the meaning that it has in Paddle 3.
 
 A row has the ops, their operands, their results and the changes to their attributes:
 
     topk=top_k_v2   an op that had another name before Paddle 3
-    pd_op.round     an op that keeps its name, as no older one means the same
+    pd_op.arange    an op that keeps its name, as there is no older one
     X               an operand or a result, by its slot; `-` for one that has no effect
     .dim            an operand that is the attribute `dim`
     K.k             an operand that is the attribute `k` if it is a constant, and else fills slot K
@@ -28,7 +28,7 @@ abs acos asin atan ceil cos cosh erf exp expm1 floor log log10 log1p log2 recipr
     sinh sqrt square tan tanh trunc acosh asinh atanh | X | Out
 relu relu6 sigmoid silu swish logsigmoid softsign tanh_shrink elu celu selu gelu softplus stanh
     soft_relu logit maxout softmax log_softmax hardswish=hard_swish hardsigmoid=hard_sigmoid
-    hardtanh=brelu pd_op.hardshrink pd_op.round | X | Out
+    hardtanh=brelu hardshrink=hard_shrink round | X | Out
 leaky_relu | X | Out | negative_slope>alpha
 mish | X | Out | lambda>threshold
 softshrink | X | Out | threshold>lambda
@@ -39,7 +39,7 @@ add=elementwise_add subtract=elementwise_sub multiply=elementwise_mul divide=ele
     floor_divide=elementwise_floordiv remainder=elementwise_mod elementwise_pow
     fmax=elementwise_fmax fmin=elementwise_fmin less_than less_equal greater_than greater_equal
     logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor equal_all
-    pd_op.equal pd_op.not_equal pd_op.maximum pd_op.minimum | X Y | Out
+    equal not_equal maximum=elementwise_max minimum=elementwise_min | X Y | Out
 logical_not bitwise_not isnan=isnan_v2 isinf=isinf_v2 isfinite=isfinite_v2 is_empty | X | Out
 pow | X | Out | y>factor
 atan2 | X1 X2 | Out
@@ -48,7 +48,7 @@ isclose allclose | Input Other Rtol.rtol Atol.atol | Out
 scale | X ScaleTensor.scale | Out
 increment | X | Out | value>step
 cast | X | Out | dtype>out_dtype
-pd_op.clip | X Min.min Max.max | Out
+clip | X Min.min Max.max | Out
 where | Condition X Y | Out
 pd_op.masked_fill | X Mask Value | Out
 add_n=sum | X | Out
@@ -58,7 +58,7 @@ assign_out=assign | X -Output | Out!-Output
 print | In | Out
 
 sum=reduce_sum | X .dim | Out | keepdim>keep_dim dtype>out_dtype
-mean=reduce_mean max=reduce_amax min=reduce_amin prod=reduce_prod frobenius_norm
+mean=reduce_mean max=reduce_max min=reduce_min prod=reduce_prod frobenius_norm
     all=reduce_all any=reduce_any amax=reduce_amax amin=reduce_amin
     | X .dim | Out | axis>dim keepdim>keep_dim
 mean_all=mean logsumexp p_norm squared_l2_norm clip_by_norm | X | Out
@@ -115,14 +115,15 @@ slice | Input StartsTensor.starts EndsTensor.ends | Out | infer_flags>
 strided_slice | Input StartsTensor.starts EndsTensor.ends StridesTensor.strides | Out
 set_value | Input .starts .ends .steps | Out
 set_value_with_tensor=set_value | Input ValueTensor .starts .ends .steps | Out
-pd_op.gather | X Index Axis.axis | Out
-pd_op.gather_nd index_sample index_select=pd_op.gather | X Index | Out
-pd_op.index_add | X Index AddValue | Out
+gather | X Index Axis.axis | Out
+gather_nd index_sample | X Index | Out
+index_select | X Index | Out | axis>dim
+index_add | X Index AddValue | Out
 index_put | x indices value | out
-pd_op.take_along_axis | Input Index | Result
-pd_op.put_along_axis | Input Index Value | Result
-pd_op.scatter | X Ids Updates | Out
-pd_op.scatter_nd_add | X Index Updates | Out
+take_along_axis | Input Index | Result | axis>Axis
+put_along_axis | Input Index Value | Result | axis>Axis reduce>Reduce include_self>Include_self
+scatter | X Ids Updates | Out
+scatter_nd_add | X Index Updates | Out
 masked_select | X Mask | Y
 nonzero=where_index | Condition | Out
 multiplex | X Ids | Out

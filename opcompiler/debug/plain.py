@@ -1,0 +1,37 @@
+"""Finds the NaNs that `check_numerics` cannot see, because its checks keep XLA from making them."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opcompiler.ir.errors import Error, NumericsError
+from opcompiler.ir.program import with_nested
+from opcompiler.lowering import numerics, registry
+from opcompiler.lowering.executable import Executable
+from opcompiler.lowering.plan import Plan
+from opcompiler.lowering.schedule import operators
+
+
+def calls_the_host(plan: Plan) -> bool:
+    """Such a plan is not run a second time, as a Python function may have effects of its own."""
+    ops = (op for op in with_nested(operators(plan.steps)) if op.type != registry.GRADIENTS)
+    return any(registry.definition(op).on_host for op in ops)
+
+
+def not_finite(values: Mapping[str, Any]) -> list[str]:
+    return [name for name, x in values.items() if numerics.worst([x])]
+
+
+def compare_with_plain(
+    faulty: Callable[[Executable], list[str]], plain: Executable, checked: Executable
+) -> None:
+    """Raises if only the plain run has a fault. `faulty` runs one, and names its faults."""
+    found = []
+    with contextlib.suppress(Error):  # The checked run raises it too, or an earlier one.
+        found = faulty(plain)
+    if names := found and sorted(set(found).difference(faulty(checked))):
+        raise NumericsError(
+            f"without check_numerics, this run gives a NaN or an infinity in {', '.join(names)}; "
+            "with it, no op makes one. XLA rounds differently where it fuses or reorders ops, "
+            "which the checks prevent, so look for large values that nearly cancel or overflow"
+        )
