@@ -96,9 +96,14 @@ def _left_decides(op_type: str, dtype: DType, other: Any) -> bool:
 
 
 def _pairs_batches(x: Variable, y: Variable) -> bool:
-    """Paddle 1 lines up an operand that starts with a free size from the first axis."""
-    has_fewer_axes = 0 < (y.ndim or 0) < (x.ndim or 0)
-    return versions.current() == versions.FLUID and has_fewer_axes and (y.shape or ())[0] == FREE
+    """Paddle 1 lines operands up from the first axis if the right one starts with a free size.
+
+    A left one that plainly has the last sizes of the right, which it would refuse, is left there.
+    """
+    left, right = x.shape or (), y.shape or ()
+    if versions.current() != versions.FLUID or not left or right[:1] != (FREE,):
+        return False
+    return len(left) > len(right) or (len(left) < len(right) and right[-len(left) :] != left)
 
 
 def _as_scale(

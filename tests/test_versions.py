@@ -124,3 +124,18 @@ def test_is_test_leaves_an_op_without_that_mode_alone():
     block.append_op("increment", {"X": counter}, {"Out": counter}, {"is_test": True})
     oc.global_scope()["counter"] = floats(0)
     assert [run([counter])[0].item() for _ in range(2)] == [1, 2]
+
+
+def test_a_file_of_ours_from_before_ops_had_versions():
+    """It was written from a fluid script, whose ops then had the meaning of Paddle 2.6."""
+    model = oc.load(DATA / "releases" / "unversioned.pdmodel")
+    results = model.run({"i": np.int32([7, -7, 5]), "x": floats(-1, 1, 3)})
+    assert [x.tolist() for x in results] == [[3, -4, 2], [1, 1, 1], 5, [-2, 1, 3], 1]
+
+
+def test_fluids_operators_pair_the_rows_of_a_batch():
+    rows, each = fluid.data("rows", [None, 2], "float32"), fluid.data("each", [None], "float32")
+    columns = fluid.data("columns", [2], "float32")
+    feed = {"rows": floats([1, 2], [3, 4]), "each": floats(10, 20), "columns": floats(10, 20)}
+    results = run([rows + each, each + rows, columns + rows], **feed)
+    assert [x.tolist() for x in results] == [[[11, 12], [23, 24]]] * 2 + [[[11, 22], [13, 24]]]

@@ -152,8 +152,9 @@ def trace(
     first = from_front(axis1 if dim1 is None else dim1, x.ndim)
     second = from_front(axis2 if dim2 is None else dim2, x.ndim)
     require(first != second, f"both axes are {first}, expected two different ones")
-    axes = [first, second] if paddle_version == "3.3" else sorted([first, second])
-    return jnp.trace(x, offset, *axes).astype(x.dtype)
+    if paddle_version != "3.3":
+        first, second = sorted([first, second])
+    return jnp.trace(x, offset, first, second).astype(x.dtype)
 
 
 @register_op("einsum", inputs=["Operands"], outputs=["Out", "InnerCache", "XShape"])

@@ -1,12 +1,12 @@
 """Tells from a ProgramDesc which release of Paddle each of its ops takes its meaning from."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from opcompiler.ir.program import Operator, Variable, with_nested
 from opcompiler.lowering import registry
-from opcompiler.lowering.paddle.scalars import GIVE_SCALARS
+from opcompiler.lowering.paddle.scalars import GIVE_SCALARS, ONLY_IN_2
 from opcompiler.lowering.registry import Version
 
 _FIRST_NUMBERS: Mapping[Version, int] = {"3.3": 3_000_000, "2.6": 2_006_000, "2.0": 2_000_000}
@@ -21,8 +21,8 @@ def with_meanings(
     def declared(op: Operator) -> list[Variable]:
         return [variables[name] for name in op.output_arg_names if name in variables]
 
-    def gives_a_scalar(op: Operator) -> bool:
-        return op.type in {*GIVE_SCALARS, "dot"} and any(x.shape == () for x in declared(op))
+    def gives_a_scalar(op: Operator, kinds: Collection[str] = GIVE_SCALARS) -> bool:
+        return op.type in kinds and any(x.shape == () for x in declared(op))
 
     every = with_nested(op for ops in blocks for op in ops)
     saved = _release(desc, has_scalars=any(map(gives_a_scalar, every)))
@@ -35,7 +35,7 @@ def with_meanings(
             return saved
         # These changed between 2.0 and 2.5, so the declared result tells which is meant.
         drops_an_axis = op.type == "dot" and all((x.shape or ())[-1:] != (1,) for x in declared(op))
-        if gives_a_scalar(op) or drops_an_axis:
+        if gives_a_scalar(op, GIVE_SCALARS | ONLY_IN_2) or drops_an_axis:
             return "2.6"
         is_narrow = op.type == "reduce_sum" and any(x.dtype == "int32" for x in declared(op))
         return "1.8" if is_narrow else saved

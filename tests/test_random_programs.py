@@ -1,0 +1,13 @@
+"""Random programs that have found a fault; see random_programs/README.md."""
+
+from pathlib import Path
+
+import pytest
+from random_programs.check import differences
+
+FOLDERS = sorted((Path(__file__).parent / "data" / "random_programs").iterdir())
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_it_gives_what_its_framework_did(folder):
+    assert list(differences(folder)) == []
