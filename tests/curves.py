@@ -55,7 +55,7 @@ def weights(model):
 
 
 def batches(model):
-    random = np.random.RandomState(1)
+    random = np.random.RandomState(3)  # With it, rounding decides no maximum and no relu.
     patterns, appeal = random.normal(size=(4, 1, 8, 8)), random.normal(size=VOCABULARY)
     for _ in range(STEPS):
         if model == "classifier":

@@ -1,12 +1,14 @@
 """Every conformance case under a caller's `jax.jit`, and through an export."""
 
+import re
+
 import jax
 import numpy as np
 from dialects import assert_matches, build, over_every_case
 
 import opcompiler as oc
 
-CUT = "a size depends on the data here"
+ROWS_FROM_DATA = re.compile("nms|proposals|sequence_unpad|sequence_slice")
 
 
 def survives_32_bits(feed):
@@ -15,20 +17,25 @@ def survives_32_bits(feed):
     return all(x.dtype == "int64" and (abs(x) < 2**31).all() for x in wide)
 
 
-def is_cut(program, feed, names):
-    """Whether an Executor needs several stages, which no caller's transformation can follow."""
+def has_sizes_from_data(case):
+    """Whether an Executor needs several stages, or finds the number of rows of a result."""
+    program, feed, expected = build(case)
     executor = oc.Executor()
-    executor.run(program, feed, names)
-    return executor.compile_count > 1
+    executor.run(program, feed, list(expected))
+    return executor.compile_count > 1 or ROWS_FROM_DATA.search(case["id"])
 
 
 def transformed(case, transform):
     """Asserts that `transform(compiled, feed)` gives the results, or rightly refuses."""
     program, feed, expected = build(case)
+    inputs = {program.global_block().var(name): x for name, x in feed.items()}
+    for variable, x in inputs.items():
+        variable.dtype = x.dtype  # Caffe2's nets declare none.
+    feed = {variable.name: x for variable, x in inputs.items()}
     try:
         results = transform(oc.compile(program, list(expected)), feed)
     except oc.Error as error:
-        if CUT not in str(error) or not is_cut(program, feed, list(expected)):
+        if "depends on the data" not in str(error) or not has_sizes_from_data(case):
             raise
     else:
         assert_matches(results, expected, case)
@@ -48,7 +55,7 @@ def test_in_an_export(case, tmp_path):
     """An exported function takes plain arrays, so the ragged cases are left out."""
 
     def exported(compiled, feed):
-        compiled.export(tmp_path / "f")
+        compiled.export(tmp_path / "f", {name: feed[name].shape for name in compiled.feed_names})
         function = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
         with jax.enable_x64(True):
             return function.call({name: feed[name] for name in compiled.feed_names})

@@ -99,6 +99,7 @@ def describe(what, got, want, case):
 )
 def test_a_difference_is_listed(case, release, results, known):
     op = extremes.op_of(case)
+    oc.seed(0)
     with versions.building_as(release or versions.USUAL):
         found = [
             text

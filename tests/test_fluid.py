@@ -86,9 +86,9 @@ def test_calls_in_the_order_of_opcompilers_layers_still_work():
 
 def test_modules_can_be_imported_by_their_dotted_names():
     for path, member in {
-        "layer_helper.LayerHelper": oc.LayerHelper,
+        "layer_helper.LayerHelper": fluid.LayerHelper,
         "param_attr.ParamAttr": oc.ParamAttr,
-        "contrib.layers.partial_sum": oc.layers.partial_sum,
+        "contrib.layers.partial_sum": L.partial_sum,
         "initializer.MSRAInitializer": oc.initializer.MSRA,
         "core.VarDesc": oc.VarDesc,
         "layers.nn.conv2d": L.conv2d,

@@ -359,7 +359,7 @@ def test_ops_lists_all_that_would_be_refused_and_needs_no_weights(tmp_path):
         for op in block.ops:
             attrs = {attr.name: attr for attr in op.attrs}
             if op.type == "conv2d":
-                attrs["data_format"].string = "HWNC"
+                attrs["data_format"].string = b"HWNC"
                 op.attrs.add(name="novelty", kind=0)
             elif op.type == "pool2d":
                 attrs["strides"].int32s[:] = [0, 0]

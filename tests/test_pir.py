@@ -60,7 +60,7 @@ def test_saved_functions(name):
 
 def test_constants_become_attributes():
     block = pir.read_program(DATA / "pir/attributes.json").program.global_block()
-    (op,) = (op for op in block.ops if op.type == "reduce_amax")
+    (op,) = (op for op in block.ops if op.type == "reduce_max")
     assert (dict(op.inputs), op.attr("dim")) == ({"X": ("x",)}, [0, 2])
     assert not any(name.startswith("full_int_array") for name in block.vars)
 

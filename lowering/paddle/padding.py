@@ -30,7 +30,7 @@ def _pairs(paddings: Sequence[Size], count: int) -> list[tuple[Size, Size]]:
 
 def _margin(x: Array, axis: int, start: Size, count: Size, mode: str) -> Array:
     """What `mode` puts at `count` positions from `start`, all outside of `x`."""
-    positions, last = start + jnp.arange(count), x.shape[axis] - 1
+    positions, last = start + jnp.arange(count, dtype=jnp.int32), x.shape[axis] - 1
     if mode == "reflect":
         positions = last - jnp.abs(last - jnp.abs(positions))
     elif mode == "circular":

@@ -217,8 +217,12 @@ def _repeat_cheap_work(graph: Graph, region: Region, repeatable: Mapping[Var, No
             if depth and (node := repeatable.get(x)) and region.width in node.widths:
                 parts = [recipe(operand, depth - 1) for operand in node.operands]
                 loads = set[Var]().union(*(part[0] for part in parts))
-                if x not in loaded and _bytes(loads) <= _bytes([x]):
-                    known[x] = loads, {node}.union(*(part[1] for part in parts))
+                nodes = {node}.union(*(part[1] for part in parts))
+                # A mask is smaller than its sources, but costs nothing if those are loaded anyway.
+                for mask in [y for y in loads if y in too_dear and too_dear[y][0] <= loads]:
+                    loads, nodes = loads - {mask}, nodes | too_dear[mask][1]
+                if x not in loaded:
+                    (known if _bytes(loads) <= _bytes([x]) else too_dear)[x] = loads, nodes
         return known[x]
 
     loaded: set[Var] = set()
@@ -226,6 +230,7 @@ def _repeat_cheap_work(graph: Graph, region: Region, repeatable: Mapping[Var, No
         whole, key=lambda x: graph.producers[x].position if x in graph.producers else -1
     ):
         known: dict[Var, tuple[set[Var], set[Node]]] = {}
+        too_dear: dict[Var, tuple[set[Var], set[Node]]] = {}
         loads, nodes = recipe(x, _DEEPEST_REPEAT)
         loaded |= loads
         made.update(node.result for node in nodes)
