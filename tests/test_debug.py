@@ -236,6 +236,7 @@ def test_the_commands(tmp_path, monkeypatch):
     assert (code, facts["difference"]["largest"]) == (1, 2)
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="its checked run has the fault too")
 def test_a_fault_that_only_the_plain_run_has(own_registry):
     """XLA fuses the product into the subtraction, unless a check stands between the ops."""
     oc.register_op("naive", inputs=["X"], outputs=["Out"])(lambda x: jax.nn.softmax(x))

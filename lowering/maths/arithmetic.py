@@ -1,7 +1,12 @@
 """Constants, casts, sums and quotients that round as in the source frameworks, not as XLA would."""
 
+import functools
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.context import check, types_only
@@ -56,11 +61,26 @@ def divisor(y: Array) -> Array:
     return y
 
 
+@jax.custom_jvp
+def _quotient(x: Array, y: Array) -> Array:
+    return x / y
+
+
+@functools.partial(_quotient.defjvp, symbolic_zeros=True)
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """It divides by y twice. JAX 0.10 squares y, which overflows from 2e19 and below 5e-20."""
+    y, (dx, dy), result = primals[1], tangents, _quotient(*primals)
+    terms = [] if isinstance(dx, SymbolicZero) else [jnp.broadcast_to(dx / y, result.shape)]
+    if not isinstance(dy, SymbolicZero):
+        terms.append(-_quotient(rounded(result), y) * dy)  # XLA would join the two again.
+    return result, functools.reduce(jnp.add, terms)
+
+
 def divide(x: Array, y: Array) -> Array:
     """x / y. Integers truncate toward zero."""
     if is_floating(x.dtype):
         # XLA multiplies by the rounded reciprocal of a constant or broadcast divisor, and 41 / 41
         # then falls short of 1. A divisor that hangs on x is neither. The gradient does without
         # it, so that it need not wait for the value of x.
-        return with_gradient_of(x / y, x / jnp.where(jnp.isnan(x), x, y))
+        return with_gradient_of(_quotient(x, y), x / jnp.where(jnp.isnan(x), x, y))
     return lax.div(*jnp.broadcast_arrays(x, divisor(y)))

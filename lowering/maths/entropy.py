@@ -21,7 +21,9 @@ def below_peak(logits: Array, axis: int | tuple[int, ...], floor: float | None =
     """Logits less their maximum. The value, but not the gradient, is clipped at `floor`."""
     logits = rounded(logits)
     shifted = logits - lax.stop_gradient(logits).max(axis, keepdims=True, initial=-jnp.inf)
-    return shifted if floor is None else with_gradient_of(shifted, jnp.maximum(shifted, floor))
+    if floor is None:
+        return shifted
+    return with_gradient_of(shifted, jnp.where(shifted < floor, floor, shifted))  # NaN stays.
 
 
 def softmax(logits: Array, axis: int = -1, floor: float | None = None) -> Array:
