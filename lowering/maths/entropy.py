@@ -1,5 +1,8 @@
 """Softmax and cross entropies that stay finite for any logit."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -27,9 +30,21 @@ def below_peak(logits: Array, axis: int | tuple[int, ...], floor: float | None =
 
 
 def softmax(logits: Array, axis: int = -1, floor: float | None = None) -> Array:
-    """The gradient is computed from the result, as the frameworks' is."""
+    result: Array = _softmax(logits, axis, floor)
+    return result
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _softmax(logits: Array, axis: int, floor: float | None) -> Array:
     powers = jnp.exp(below_peak(logits, axis, floor))
     return powers / powers.sum(axis, keepdims=True)
+
+
+@_softmax.defjvp
+def _(axis: int, floor: float | None, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """From the result alone, as in the frameworks. The chain rule's form is much slower."""
+    shares, (change,) = softmax(primals[0], axis, floor), tangents
+    return shares, shares * (change - (shares * change).sum(axis, keepdims=True))
 
 
 def log_softmax(logits: Array, axis: int = -1, floor: float | None = None) -> Array:
