@@ -201,9 +201,9 @@ def register_version(op_type: str, *versions: Version) -> Callable[[F], F]:
     def register(function: F) -> F:
         usual = _OPS[op_type]
         fields = _read(op_type, function, [spec.slot for spec in usual.inputs])
-        every = dict(usual.versions)
+        every, is_told = dict(usual.versions), VERSION in inspect.signature(function).parameters
         for version in versions:
-            if VERSION in inspect.signature(function).parameters:
+            if is_told:
                 told = functools.partial(function, **{VERSION: version})
                 fields["function"] = functools.update_wrapper(told, function)
             every[version] = dataclasses.replace(usual, **fields, versions={})

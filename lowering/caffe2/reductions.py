@@ -158,9 +158,7 @@ def top_k(x: Number, given: Index | None = None, *, k: int = -1, axis: int = -1)
     if types_only() and is_free(x.shape[along] - count):
         x = jnp.zeros((*x.shape[:along], count, *x.shape[along + 1 :]), x.dtype)
     found = count if at_least(x.shape[along], count) else x.shape[along]
-    last = jnp.moveaxis(x, along, -1)
-    indices = lax.top_k(jnp.where(last == 0, 0, last), found)[1]  # XLA ranks -0.0 below 0.0.
-    values = jnp.take_along_axis(last, indices, -1, mode="clip")
+    values, indices = gathering.largest(jnp.moveaxis(x, along, -1), found)
     places = jnp.moveaxis(jnp.arange(x.size, dtype=jnp.int64).reshape(x.shape), along, -1)
     results = values, indices.astype(jnp.int64), jnp.take_along_axis(places, indices, -1)
     rest = [(0, 0)] * (x.ndim - 1) + [(0, count - found)]

@@ -19,6 +19,12 @@ def take(x: Array, positions: Array, axis: int = 0) -> Array:
     return jnp.take(x, positions, axis, mode="clip")
 
 
+def largest(x: Array, count: Size) -> tuple[Array, Array]:
+    """The `count` largest along the last axis, and their positions. The first of a tie leads."""
+    positions = lax.top_k(jnp.where(x == 0, 0, x), count)[1]  # XLA would rank -0.0 below 0.0.
+    return jnp.take_along_axis(x, positions, -1, mode="clip"), positions
+
+
 def gather(x: Array, indices: Array, axis: int, name: str) -> Array:
     """`x` with `axis` replaced by the axes of `indices`, which errors call `name`."""
     return take(x, checked_indices(indices, x.shape[axis], name), axis)

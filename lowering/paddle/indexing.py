@@ -1,7 +1,7 @@
 """Embeddings, and writing by index. An index out of range makes the run raise."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import jax.numpy as jnp
 from jax import lax
@@ -24,6 +24,8 @@ from opcompiler.lowering.maths.kinks import with_gradient_of
 from opcompiler.lowering.paddle.conventions import broadcast_into
 from opcompiler.lowering.paddle.gathering import as_vector, places_along
 from opcompiler.lowering.registry import Array, Index, Number, register_op
+
+Reduction: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
 
 _PARAMETER_SERVER = [
     "is_distributed",
@@ -101,7 +103,7 @@ def put_along_axis(
     value: Number,
     *,
     Axis: int,
-    Reduce: Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"] = "assign",
+    Reduce: Reduction = "assign",
     Include_self: bool = True,
 ) -> Array:
     """The input with Value combined into the places that `take_along_axis` would read."""

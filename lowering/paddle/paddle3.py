@@ -5,7 +5,7 @@ a detail takes `paddle_version` itself.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -39,8 +39,6 @@ from opcompiler.lowering.registry import (
     registered,
 )
 from opcompiler.lowering.tensor_array import TensorArray
-
-_Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
 
 
 def _meaning_of(op_type: str, *, also: str) -> Callable[[F], F]:
@@ -237,7 +235,7 @@ def put_along_axis(
     value: Number,
     *,
     axis: int,
-    reduce: _Reduce = "assign",
+    reduce: indexing.Reduction = "assign",
     include_self: bool = True,
 ) -> Array:
     """`put_along_axis`, where a negative index counts from the end."""
@@ -253,7 +251,7 @@ def _put_along_axis(
     value: Number,
     *,
     Axis: int,
-    Reduce: _Reduce = "assign",
+    Reduce: indexing.Reduction = "assign",
     Include_self: bool = True,
 ) -> Array:
     return put_along_axis(x, index, value, axis=Axis, reduce=Reduce, include_self=Include_self)

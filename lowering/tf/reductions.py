@@ -131,8 +131,7 @@ def top_k(x: Number, *, k: int) -> tuple[Array, Array]:
     require(at_least(k, 0) and at_least(x.shape[-1], k), f"k is {k}, expected 0 to {x.shape[-1]}")
     if types_only() or x.size * k == 0:
         return jnp.zeros((*x.shape[:-1], k), x.dtype), jnp.zeros((*x.shape[:-1], k), jnp.int32)
-    indices = lax.top_k(jnp.where(x == 0, 0, x), k)[1]  # XLA would rank -0.0 below 0.0.
-    return jnp.take_along_axis(x, indices, -1, mode="clip"), indices
+    return gathering.largest(x, k)
 
 
 @op("TopKV2", outputs=["values", "indices"], ignores=["sorted"])

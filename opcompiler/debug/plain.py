@@ -5,17 +5,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from opcompiler.ir.errors import Error, NumericsError
-from opcompiler.ir.program import with_nested
-from opcompiler.lowering import numerics, registry
+from opcompiler.lowering import numerics
 from opcompiler.lowering.executable import Executable
-from opcompiler.lowering.plan import Plan
+from opcompiler.lowering.plan import Plan, runs_on_host
 from opcompiler.lowering.schedule import operators
 
 
 def calls_the_host(plan: Plan) -> bool:
     """Such a plan is not run a second time, as a Python function may have effects of its own."""
-    ops = (op for op in with_nested(operators(plan.steps)) if op.type != registry.GRADIENTS)
-    return any(registry.definition(op).on_host for op in ops)
+    return any(map(runs_on_host, operators(plan.steps)))
 
 
 def not_finite(values: Mapping[str, Any]) -> list[str]:
