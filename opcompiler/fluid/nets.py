@@ -8,7 +8,8 @@ from opcompiler.building.layer_helper import ParamAttrLike
 from opcompiler.building.variable import Variable
 from opcompiler.fluid import layers
 from opcompiler.fluid._modules import explaining
-from opcompiler.fluid.layers._building import Ints, Padding, size_of
+from opcompiler.fluid.layers._building import size_of
+from opcompiler.layers._windows import Ints, Padding
 
 __all__ = [
     "glu",

@@ -1,13 +1,13 @@
 """Layers of arithmetic, reductions and matrix products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.variable import Variable
 from opcompiler.ir.errors import InvalidValueError
-from opcompiler.layers._base import emit
+from opcompiler.layers._base import apply, emit
 from opcompiler.lowering.core.registry import registered
 
 Axes = int | Sequence[int] | None
@@ -52,9 +52,9 @@ def _name(layer: object, name: str, doc: str | None = None) -> None:
         setattr(layer, attribute, value)
 
 
-def _unary(op_type: str) -> _Unary:
+def _unary(op_type: str, build: Callable[..., Variable] = emit) -> _Unary:
     def layer(x: Variable, name: str | None = None) -> Variable:
-        return emit(op_type, {"X": x}, name=name)
+        return build(op_type, {"X": x}, name=name)
 
     _name(layer, op_type)
     return layer
@@ -111,6 +111,13 @@ sqrt = _unary("sqrt")
 square = _unary("square")
 tanh = _unary("tanh")
 
+atan = _unary("atan", apply)
+cos = _unary("cos", apply)
+logsigmoid = _unary("logsigmoid", apply)
+rsqrt = _unary("rsqrt", apply)
+sin = _unary("sin", apply)
+softplus = _unary("softplus", apply)
+
 elementwise_add = _binary("elementwise_add")
 elementwise_div = _binary("elementwise_div")
 elementwise_max = _binary("elementwise_max")
@@ -138,6 +145,30 @@ def segment_pool(
     """The "sum", "mean", "max" or "min" of the rows that share a sorted id."""
     inputs = {"X": data, "SegmentIds": segment_ids}
     return emit("segment_pool", inputs, {"pooltype": str(pool_type).upper()}, name=name)
+
+
+def log1p(x: Variable, out: Variable | None = None, name: str | None = None) -> Variable:
+    """log(1 + x), which is accurate for a small `x` too."""
+    return apply("log1p", {"X": x}, name=name, out=out)
+
+
+def logsumexp(
+    x: Variable,
+    dim: Axes = None,
+    keepdim: bool = False,
+    out: Variable | None = None,
+    name: str | None = None,
+) -> Variable:
+    """log(sum(exp(x))) over `dim`, by default over all axes, without overflow."""
+    attrs = {"axis": dim, "keepdim": keepdim, "reduce_all": dim is None}
+    return apply("logsumexp", {"X": x}, attrs, name=name, out=out)
+
+
+def cumsum(
+    x: Variable, axis: int | None = None, exclusive: bool | None = None, reverse: bool | None = None
+) -> Variable:
+    """The running sum, by default along the last axis. An `exclusive` one starts at 0."""
+    return apply("cumsum", {"X": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
 
 
 def scale(

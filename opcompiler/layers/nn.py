@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from opcompiler.building import arguments
 from opcompiler.building.layer_helper import LayerHelper, ParamAttrLike
 from opcompiler.building.variable import Variable
-from opcompiler.ir.dtypes import FREE
-from opcompiler.layers._base import emit
+from opcompiler.ir.dtypes import FREE, DTypeLike
+from opcompiler.layers._base import append, apply, emit
 from opcompiler.layers.maths import matmul
-from opcompiler.layers.tensor import reshape
+from opcompiler.layers.tensor import cast, reshape
 
 
 def fc(
@@ -41,6 +42,29 @@ def fc(
 def softmax(input: Variable, *, axis: int = -1, name: str | None = None) -> Variable:
     """exp(input), scaled to sum to 1 along `axis`."""
     return emit("softmax", {"X": input}, {"axis": axis}, name=name)
+
+
+def log_softmax(
+    input: Variable,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Variable:
+    """log(softmax(input)), by default along the last axis.
+
+    As in Paddle, the value clips the input at 64 below its maximum. `logsumexp` does not.
+    """
+    x = input if dtype is None else cast(input, dtype)
+    return apply("log_softmax", {"X": x}, {"axis": axis}, name=name)
+
+
+def l2_normalize(
+    x: Variable, axis: int | None, epsilon: float = 1e-12, name: str | None = None
+) -> Variable:
+    """`x` over the root of `epsilon` plus its sum of squares along `axis`."""
+    axis = 0 if arguments.variable(x, "x").ndim == 1 else axis
+    attrs = {"axis": 1 if axis is None else axis, "epsilon": epsilon}
+    return apply("norm", {"X": x}, attrs, name=name)
 
 
 def dropout(
@@ -82,6 +106,15 @@ def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[V
     tensor, number = (k, None) if isinstance(k, Variable) else (None, k)
     outputs = {"Out": values, "Indices": indices}
     helper.append_op("top_k", {"X": input, "K": tensor}, outputs, {"k": number})
+    return values, indices
+
+
+def argsort(
+    input: Variable, axis: int = -1, descending: bool = False, name: str | None = None
+) -> tuple[Variable, Variable]:
+    """`input` sorted along `axis`, and the int64 positions that its elements came from."""
+    helper, attrs = LayerHelper("argsort", name=name), {"axis": axis, "descending": descending}
+    values, indices = append(helper, "argsort", {"X": input}, attrs, ["Out", "Indices"])
     return values, indices
 
 

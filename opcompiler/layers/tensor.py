@@ -11,7 +11,7 @@ from opcompiler.building.layer_helper import LayerHelper, ParamAttr, ParamAttrLi
 from opcompiler.building.operators import array_attrs, fill_attrs
 from opcompiler.building.variable import Variable
 from opcompiler.ir.dtypes import FREE, DTypeLike, as_dtype, as_shape
-from opcompiler.layers._base import as_list, emit
+from opcompiler.layers._base import apply, as_list, emit
 
 Sizes = Variable | Sequence[int | Variable]
 
@@ -100,11 +100,33 @@ def fill_const(
     return emit("fill_constant_p", {}, attrs, out=out)
 
 
+def ones_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Ones, in the shape and dtype of `x`."""
+    return apply("fill_any_like", {"X": x}, {"value": 1}, out=out, layer="ones_like")
+
+
+def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Zeros, in the shape and dtype of `x`."""
+    return apply("fill_any_like", {"X": x}, {"value": 0}, out=out, layer="zeros_like")
+
+
+def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
+    """Class numbers of shape [..., 1] as float32 of [..., depth], with a 1 at each number."""
+    tensor, number = (depth, None) if isinstance(depth, Variable) else (None, depth)
+    attrs = {"depth": number, "allow_out_of_range": allow_out_of_range}
+    return apply("one_hot", {"X": input, "depth_tensor": tensor}, attrs)
+
+
 def assign(input: Variable | np.ndarray[Any, Any], output: Variable | None = None) -> Variable:
     """A copy of a Variable or of an array, written to `output` if that is given."""
     if isinstance(input, Variable):
         return emit("assign", {"X": input}, out=output)
     return emit("assign_value", {}, array_attrs(np.asarray(input)), out=output)
+
+
+def stop_gradient(x: Variable, name: str | None = None) -> Variable:
+    """The value of `x`, through which no gradient passes. Other uses of `x` keep theirs."""
+    return emit("oc.stop_gradient", {"X": x}, name=name)
 
 
 def cast(x: Variable, dtype: DTypeLike) -> Variable:
@@ -154,6 +176,11 @@ def slice_select(
     """A strided slice that keeps the rank."""
     attrs = {"axis": axis, "starts": starts, "ends": ends, "strides": strides}
     return emit("slice_select_p", {"X": x}, attrs, out=out)
+
+
+def index_sample(x: Variable, index: Variable) -> Variable:
+    """From each row of the matrix `x`, the columns that the same row of `index` names."""
+    return apply("index_sample", {"X": x, "Index": index})
 
 
 def set_value(

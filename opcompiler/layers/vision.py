@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from opcompiler.building.variable import Variable
 from opcompiler.layers._base import emit
+from opcompiler.layers._windows import Ints, Padding, pool
 
 
 def correlation(
@@ -52,3 +53,20 @@ def rrpn_box_coder(
     tensor, listed = (given, None) if isinstance(given, Variable) else (None, given)
     inputs = {"PriorBox": prior_box, "TargetBox": target_box, "PriorBoxVar": tensor}
     return emit("rrpn_box_coder", inputs, {"variance": listed}, name=name)
+
+
+def pool2d(
+    input: Variable,
+    pool_size: Ints = -1,
+    pool_type: str = "max",
+    pool_stride: Ints = 1,
+    pool_padding: Padding = 0,
+    global_pooling: bool = False,
+    use_cudnn: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+    exclusive: bool = True,
+    data_format: str = "NCHW",
+) -> Variable:
+    """The "max" or "avg" of each window of an image."""
+    return pool("pool2d", 2, locals())

@@ -8,7 +8,6 @@ from opcompiler.fluid.layers._images import (
     conv2d_transpose,
     conv3d,
     image_resize,
-    pool2d,
     pool3d,
     resize_bilinear,
     resize_nearest,
@@ -51,9 +50,7 @@ from opcompiler.fluid.layers._tensors import (
     has_nan,
     increment,
     isfinite,
-    l2_normalize,
     linspace,
-    log_softmax,
     ones,
     randint,
     range,
@@ -90,15 +87,19 @@ from opcompiler.layers import (
     abs,
     accuracy,
     acos,
+    argsort,
     assign,
+    atan,
     bmm,
     cast,
     check_finite_and_unscale,
     clip,
     cond,
     correlation,
+    cos,
     create_global_var,
     create_parameter,
+    cumsum,
     dropout,
     elementwise_add,
     elementwise_div,
@@ -115,15 +116,24 @@ from opcompiler.layers import (
     fused_matmul_bias,
     histogram,
     huber_loss,
+    index_sample,
     inf_norm,
     inplace_add,
     iou_similarity,
+    l2_normalize,
     log,
+    log1p,
     log_loss,
+    log_softmax,
+    logsigmoid,
+    logsumexp,
     lookup_table,
     mean,
+    one_hot,
+    ones_like,
     partial_concat,
     partial_sum,
+    pool2d,
     prune_gate_by_capacity,
     rank_attention,
     reduce_max,
@@ -132,6 +142,7 @@ from opcompiler.layers import (
     reduce_sum,
     relu,
     rrpn_box_coder,
+    rsqrt,
     scatter,
     scatter_nd_add,
     segment_max,
@@ -142,13 +153,17 @@ from opcompiler.layers import (
     set_value,
     shape,
     sigmoid,
+    sin,
     slice_select,
+    softplus,
     sqrt,
     square,
+    stop_gradient,
     tanh,
     topk,
     transpose,
     while_loop,
+    zeros_like,
 )
 from opcompiler.layers.control_flow import (
     Switch,
@@ -300,6 +315,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsigmoid",
+    "logsumexp",
     "lookup_table",
     "lrn",
     "lstm_unit",
@@ -407,6 +423,7 @@ __all__ = [
     "squeeze",
     "stack",
     "stanh",
+    "stop_gradient",
     "strided_slice",
     "sum",
     "sums",
@@ -492,22 +509,10 @@ def argmin(x: Any, axis: Any = 0) -> Any:
     The position of the first minimum along `axis`, or in X flattened.
     """
 
-def argsort(input: Any, axis: Any = -1, descending: Any = False, name: Any = None) -> Any:
-    """Appends the op `argsort`.
-
-    X sorted along `axis`, and the int64 positions that its elements came from.
-    """
-
 def asin(x: Any, name: Any = None) -> Any:
     """Appends the op `asin`.
 
     The angle whose sine is X.
-    """
-
-def atan(x: Any, name: Any = None) -> Any:
-    """Appends the op `atan`.
-
-    The angle whose tangent is X.
     """
 
 def box_clip(input: Any, im_info: Any, name: Any = None) -> Any:
@@ -554,12 +559,6 @@ def clip_by_norm(x: Any, max_norm: Any, name: Any = None) -> Any:
     X, scaled down if need be to an L2 norm of `max_norm`.
     """
 
-def cos(x: Any, name: Any = None) -> Any:
-    """Appends the op `cos`.
-
-    The cosine of X.
-    """
-
 def cos_sim(X: Any, Y: Any) -> Any:
     """Appends the op `cos_sim`.
 
@@ -582,12 +581,6 @@ def cross_entropy(input: Any, label: Any, soft_label: Any = False, ignore_index:
     """Appends the op `cross_entropy`.
 
     -log of the probability that the last axis of X gives to Label. Infinity becomes 1e20.
-    """
-
-def cumsum(x: Any, axis: Any = None, exclusive: Any = None, reverse: Any = None) -> Any:
-    """Appends the op `cumsum`.
-
-    The running sum along `axis`. With `exclusive`, an element is left out of its own sum.
     """
 
 def diag(diagonal: Any) -> Any:
@@ -761,12 +754,6 @@ def hard_swish(
     X * clip(X + offset, 0, threshold) / scale.
     """
 
-def index_sample(x: Any, index: Any) -> Any:
-    """Appends the op `index_sample`.
-
-    From each row of the matrix X, the columns that the same row of Index names.
-    """
-
 def index_select(input: Any, index: Any, dim: Any = 0) -> Any:
     """Appends the op `index_select`.
 
@@ -797,12 +784,6 @@ def lod_reset(x: Any, y: Any = None, target_lod: Any = None) -> Any:
     X with the sequences of Y, or with the offsets that Y or else `target_lod` holds.
     """
 
-def log1p(x: Any, out: Any = None, name: Any = None) -> Any:
-    """Appends the op `log1p`.
-
-    log(1 + X), accurate near 0.
-    """
-
 def logical_and(x: Any, y: Any, out: Any = None, name: Any = None) -> Any:
     """Appends the op `logical_and`.
 
@@ -825,12 +806,6 @@ def logical_xor(x: Any, y: Any, out: Any = None, name: Any = None) -> Any:
     """Appends the op `logical_xor`.
 
     Whether just one of X and Y holds.
-    """
-
-def logsigmoid(x: Any, name: Any = None) -> Any:
-    """Appends the op `logsigmoid`.
-
-    log(sigmoid(X)), which stays finite for any X.
     """
 
 def lrn(
@@ -898,18 +873,6 @@ def not_equal(x: Any, y: Any, cond: Any = None) -> Any:
     """Appends the op `not_equal`.
 
     The opposite of `equal`.
-    """
-
-def one_hot(input: Any, depth: Any, allow_out_of_range: Any = False) -> Any:
-    """Appends the op `one_hot`.
-
-    `one_hot_v2` for indices that end in an axis of size 1, which the new axis replaces.
-    """
-
-def ones_like(x: Any, out: Any = None) -> Any:
-    """Appends the op `fill_any_like`.
-
-    A tensor of the shape of X, full of `value`.
     """
 
 def pad(x: Any, paddings: Any, pad_value: Any = 0.0, name: Any = None) -> Any:
@@ -1011,12 +974,6 @@ def round(x: Any, name: Any = None) -> Any:
     """Appends the op `round`.
 
     The nearest whole number. Halves round away from zero.
-    """
-
-def rsqrt(x: Any, name: Any = None) -> Any:
-    """Appends the op `rsqrt`.
-
-    1 / sqrt(X).
     """
 
 def selu(x: Any, scale: Any = None, alpha: Any = None, name: Any = None) -> Any:
@@ -1125,12 +1082,6 @@ def sign(x: Any) -> Any:
     -1, 0 or 1, as X is negative, zero or positive.
     """
 
-def sin(x: Any, name: Any = None) -> Any:
-    """Appends the op `sin`.
-
-    The sine of X.
-    """
-
 def size(input: Any) -> Any:
     """Appends the op `size`.
 
@@ -1155,12 +1106,6 @@ def soft_relu(x: Any, threshold: Any = 40.0, name: Any = None) -> Any:
     """Appends the op `soft_relu`.
 
     log(1 + exp(X)), with X clipped to [-threshold, threshold] first.
-    """
-
-def softplus(x: Any, name: Any = None) -> Any:
-    """Appends the op `softplus`.
-
-    log(1 + exp(beta * X)) / beta, or just X where beta * X is above `threshold`.
     """
 
 def softshrink(x: Any, alpha: Any = None) -> Any:
@@ -1286,10 +1231,4 @@ def yolo_box(
     """Appends the op `yolo_box`.
 
     Decodes a YOLOv3 head into boxes in pixels and scores. Below `conf_thresh`, both are 0.
-    """
-
-def zeros_like(x: Any, out: Any = None) -> Any:
-    """Appends the op `fill_any_like`.
-
-    A tensor of the shape of X, full of `value`.
     """

@@ -20,9 +20,10 @@ from opcompiler import layers
 from opcompiler.building import arguments
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import Layer, append
+from opcompiler.fluid.layers._building import Layer
 from opcompiler.ir.dtypes import FREE
 from opcompiler.ir.errors import InvalidTypeError
+from opcompiler.layers._base import append
 from opcompiler.lowering.core import registry
 
 _ROW = re.compile(r"(\w+)(\(.*\))(?:: ([a-z]\w*(?![\w=]))?(.*?)(?:-> (.*))?)?")

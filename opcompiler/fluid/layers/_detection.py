@@ -6,9 +6,8 @@ from typing import Any
 from opcompiler import layers
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import append
 from opcompiler.fluid.layers._table import LAYERS
-from opcompiler.layers._base import as_list
+from opcompiler.layers._base import append, as_list
 
 __all__ = ["detection_output", "multiclass_nms2", "prior_box"]
 

@@ -7,19 +7,10 @@ from opcompiler.building import arguments
 from opcompiler.building.initializer import Normal
 from opcompiler.building.layer_helper import LayerHelper, ParamAttrLike
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import (
-    Ints,
-    Padding,
-    append,
-    channel_axis,
-    op,
-    padding_attrs,
-    per_axis,
-    size_of,
-    weight_of,
-)
+from opcompiler.fluid.layers._building import channel_axis, size_of, weight_of
 from opcompiler.fluid.layers._derived import as_size
-from opcompiler.layers._base import as_list
+from opcompiler.layers._base import append, as_list, op
+from opcompiler.layers._windows import Ints, Padding, padding_attrs, per_axis, pool
 from opcompiler.layers.tensor import Sizes
 
 __all__ = [
@@ -28,7 +19,6 @@ __all__ = [
     "conv2d_transpose",
     "conv3d",
     "image_resize",
-    "pool2d",
     "pool3d",
     "resize_bilinear",
     "resize_nearest",
@@ -140,38 +130,6 @@ def conv2d_transpose(
     return _convolve(helper, 2, weight_of(helper, shape), output_size=wanted)
 
 
-def _pool(op_type: str, rank: int, given: dict[str, Any]) -> Any:
-    if given["pool_size"] == -1 and not given["global_pooling"]:
-        arguments.refuse(f"{op_type} needs pool_size or global_pooling")
-    return op(
-        op_type,
-        {"X": given["input"]},
-        given["name"],
-        pooling_type=given["pool_type"],
-        ksize=[1] * rank if given["global_pooling"] else per_axis(given["pool_size"], rank, "size"),
-        strides=per_axis(given["pool_stride"], rank, "pool_stride"),
-        **padding_attrs(given["pool_padding"], rank, given["data_format"]),
-        **{key: given[key] for key in ("global_pooling", "ceil_mode", "exclusive", "data_format")},
-    )
-
-
-def pool2d(
-    input: Variable,
-    pool_size: Ints = -1,
-    pool_type: str = "max",
-    pool_stride: Ints = 1,
-    pool_padding: Padding = 0,
-    global_pooling: bool = False,
-    use_cudnn: bool = True,
-    ceil_mode: bool = False,
-    name: str | None = None,
-    exclusive: bool = True,
-    data_format: str = "NCHW",
-) -> Any:
-    """The "max" or "avg" of each window of an image."""
-    return _pool("pool2d", 2, locals())
-
-
 def pool3d(
     input: Variable,
     pool_size: Ints = -1,
@@ -186,7 +144,7 @@ def pool3d(
     data_format: str = "NCDHW",
 ) -> Any:
     """The "max" or "avg" of each window of a volume."""
-    return _pool("pool3d", 3, locals())
+    return pool("pool3d", 3, locals())
 
 
 def adaptive_pool2d(

@@ -7,7 +7,8 @@ from opcompiler.building import arguments
 from opcompiler.building.initializer import Constant
 from opcompiler.building.layer_helper import LayerHelper, ParamAttr, ParamAttrLike
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import append, channel_axis, size_of, weight_of
+from opcompiler.fluid.layers._building import channel_axis, size_of, weight_of
+from opcompiler.layers._base import append
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "prelu"]
 

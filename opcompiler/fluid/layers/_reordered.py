@@ -7,8 +7,9 @@ from typing import Any
 from opcompiler import layers
 from opcompiler.building import arguments, defaults
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import Layer, op
+from opcompiler.fluid.layers._building import Layer
 from opcompiler.ir.dtypes import FREE, DTypeLike, VarType, as_shape
+from opcompiler.layers._base import op
 from opcompiler.layers.tensor import Sizes
 
 __all__ = ["data", "less_equal", "less_than", "matmul", "reshape", "scale", "softmax", "where"]

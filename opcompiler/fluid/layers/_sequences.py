@@ -7,8 +7,9 @@ from opcompiler import layers
 from opcompiler.building import arguments
 from opcompiler.building.layer_helper import LayerHelper, ParamAttrLike, as_param_attr
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import Layer, append, op, size_of, weight_of
+from opcompiler.fluid.layers._building import Layer, size_of, weight_of
 from opcompiler.ir.dtypes import DTypeLike
+from opcompiler.layers._base import append, op
 
 __all__ = [
     "crf_decoding",

@@ -4,10 +4,8 @@ from opcompiler.fluid.layers._derived import derive
 
 _ACTIVATIONS = """
 asin(x, name=None)
-atan(x, name=None)
 brelu(x, t_min=0.0, t_max=24.0, name=None)
 ceil(x, name=None)
-cos(x, name=None)
 elu(x, alpha=1.0, name=None)
 erf(x)
 floor(x, name=None)
@@ -16,20 +14,15 @@ hard_shrink(x, threshold=None)
 hard_sigmoid(x, slope=0.2, offset=0.5, name=None)
 hard_swish(x, threshold=6.0, scale=6.0, offset=3.0, name=None)
 leaky_relu(x, alpha=0.02, name=None)
-log1p(x, out=None, name=None)
-logsigmoid(x, name=None)
 maxout(x, groups, name=None, axis=1)
 mish(x, threshold=20, name=None)
 pow(x, factor=1.0, name=None): FactorTensor=factor
 reciprocal(x, name=None)
 relu6(x, threshold=6.0, name=None)
 round(x, name=None)
-rsqrt(x, name=None)
 selu(x, scale=None, alpha=None, name=None)
 sign(x)
-sin(x, name=None)
 soft_relu(x, threshold=40.0, name=None)
-softplus(x, name=None)
 softshrink(x, alpha=None): lambda=alpha
 softsign(x, name=None)
 stanh(x, scale_a=0.67, scale_b=1.7159, name=None)
@@ -42,7 +35,6 @@ _ARITHMETIC = """
 addmm(input, x, y, alpha=1.0, beta=1.0, name=None)
 clip_by_norm(x, max_norm, name=None)
 cos_sim(X, Y)
-cumsum(x, axis=None, exclusive=None, reverse=None)
 elementwise_floordiv(x, y, axis=-1, act=None, name=None)
 elementwise_mod(x, y, axis=-1, act=None, name=None)
 elementwise_pow(x, y, axis=-1, act=None, name=None)
@@ -62,7 +54,6 @@ trace(input, offset=0, dim1=0, dim2=1, out=None, name=None): axis1=dim1 axis2=di
 _TENSORS = """
 argmax(x, axis=0): arg_max
 argmin(x, axis=0): arg_min
-argsort(input, axis=-1, descending=False, name=None): -> Out Indices
 crop(x, shape=None, offsets=None, name=None): Y=shape
 crop_tensor(x, shape=None, offsets=None, name=None): ShapeTensor=shape OffsetsTensor=offsets
 diag(diagonal)
@@ -79,11 +70,8 @@ gaussian_random(shape, mean=0.0, std=1.0, seed=0, dtype="float32"): ShapeTensor=
     ShapeTensorList=shape
 gaussian_random_batch_size_like(input, shape, input_dim_idx=0, output_dim_idx=0, mean=0.0,
     std=1.0, seed=0, dtype="float32")
-index_sample(x, index)
 index_select(input, index, dim=0)
 multiplex(inputs, index): X=inputs Ids=index
-one_hot(input, depth, allow_out_of_range=False): depth_tensor=depth
-ones_like(x, out=None): fill_any_like value=1
 pad(x, paddings, pad_value=0.0, name=None)
 pad_constant_like(x, y, pad_value=0.0, name=None)
 reverse(x, axis)
@@ -104,7 +92,6 @@ uniform_random_batch_size_like(input, shape, dtype="float32", input_dim_idx=0, o
 unique(x, dtype="int32"): -> Out Index
 unique_with_counts(x, dtype="int32"): -> Out Index Count
 unsqueeze(input, axes, name=None): unsqueeze2 AxesTensor=axes AxesTensorList=axes
-zeros_like(x, out=None): fill_any_like value=0
 """
 
 _LOSSES = """

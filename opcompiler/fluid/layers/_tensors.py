@@ -8,10 +8,10 @@ from opcompiler import layers
 from opcompiler.building import arguments
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import append, op, size_of
+from opcompiler.fluid.layers._building import size_of
 from opcompiler.fluid.layers._derived import as_size
 from opcompiler.ir.dtypes import FREE, DTypeLike, as_dtype
-from opcompiler.layers._base import as_list
+from opcompiler.layers._base import append, as_list, op
 from opcompiler.layers.maths import reduction
 from opcompiler.layers.tensor import Sizes, split_sizes
 
@@ -24,9 +24,7 @@ __all__ = [
     "has_nan",
     "increment",
     "isfinite",
-    "l2_normalize",
     "linspace",
-    "log_softmax",
     "ones",
     "randint",
     "range",
@@ -204,25 +202,6 @@ def scatter_nd(
 def dot(x: Variable, y: Variable, name: str | None = None) -> Any:
     """The inner products along the last axis, which stays with size 1."""
     return op("dot", {"X": x, "Y": y}, name)
-
-
-def l2_normalize(
-    x: Variable, axis: int | None, epsilon: float = 1e-12, name: str | None = None
-) -> Any:
-    """`x` over the root of `epsilon` plus its sum of squares along `axis`."""
-    axis = 0 if arguments.variable(x, "x").ndim == 1 else axis
-    return op("norm", {"X": x}, name, axis=1 if axis is None else axis, epsilon=epsilon)
-
-
-def log_softmax(
-    input: Variable,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
-) -> Any:
-    """log(softmax(input)), by default along the last axis."""
-    x = input if dtype is None else layers.cast(input, dtype)
-    return op("log_softmax", {"X": x}, name, axis=axis)
 
 
 def has_inf(x: Variable) -> Variable:

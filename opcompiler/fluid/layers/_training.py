@@ -10,8 +10,9 @@ from opcompiler.building.initializer import Constant
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.marks import training_only
 from opcompiler.building.variable import Variable
-from opcompiler.fluid.layers._building import append, op, size_of
+from opcompiler.fluid.layers._building import size_of
 from opcompiler.ir.dtypes import DTypeLike
+from opcompiler.layers._base import append, op
 from opcompiler.optimizer import schedules
 
 __all__ = [
