@@ -445,6 +445,7 @@ __all__ = [
     "unique_with_counts",
     "unsqueeze",
     "unstack",
+    "warpctc",
     "where",
     "while_loop",
     "yolo_box",
@@ -1215,6 +1216,19 @@ def unsqueeze(input: Any, axes: Any, name: Any = None) -> Any:
     """Appends the op `unsqueeze2`.
 
     X with axes of size 1, inserted one after another.
+    """
+
+def warpctc(
+    input: Any,
+    label: Any,
+    blank: Any = 0,
+    norm_by_times: Any = False,
+    input_length: Any = None,
+    label_length: Any = None,
+) -> Any:
+    """Appends the op `warpctc`.
+
+    The CTC loss of softmax(Logits) as [batch, 1], and 0 for labels that need more steps.
     """
 
 def yolo_box(

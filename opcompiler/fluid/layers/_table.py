@@ -102,6 +102,8 @@ margin_rank_loss(label, left, right, margin=0.1, name=None): X1=left X2=right
 rank_loss(label, left, right, name=None)
 sigmoid_cross_entropy_with_logits(x, label, ignore_index=-100, name=None, normalize=False)
 smooth_l1(x, y, inside_weight=None, outside_weight=None, sigma=None): smooth_l1_loss -> Out
+warpctc(input, label, blank=0, norm_by_times=False, input_length=None, label_length=None):
+    LogitsLength=input_length
 """
 
 _IMAGES = """
