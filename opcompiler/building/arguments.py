@@ -3,7 +3,7 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -97,6 +97,27 @@ def alike(dtype: DTypeLike | None, **tensors: Any) -> list[Variable]:
         x.block.emit("oc.match_shape", {"X": x, "Like": like}, {"name": k, "like_name": like_name})
         for k, x in others
     ]
+
+
+def integers(value: Any, name: str) -> Variable:
+    """An argument that must be int32 or int64. An array with no elements may have any dtype."""
+    x = tensor(value, name)
+    if x.dtype in (None, "int32", "int64"):
+        return x
+    if isinstance(value, Variable) or np.size(value):
+        refuse(f"{name} is {x.dtype}, expected int32 or int64", InvalidTypeError)
+    return x.astype("int64")
+
+
+def shaped(value: Any, name: str, shape: Sequence[int | str]) -> Variable:
+    """An argument that must have `shape`, in which a word allows any size.
+
+    A first entry of "..." allows any number of axes there.
+    """
+    x = tensor(value, name)
+    return x.block.emit(
+        "oc.require_shape", {"X": x}, {"name": name, "shape": list(map(str, shape))}
+    )
 
 
 def column(value: Any, name: str, dtype: DTypeLike | None = None) -> Variable:

@@ -33,6 +33,12 @@ def float_types(x: Variable) -> tuple[DType, DType]:
     return given, given if given.itemsize > 4 else FLOAT32
 
 
+def checked_reduction(reduction: str) -> str:
+    if isinstance(reduction, str):  # TensorFlow's constants are "weighted_sum" and so on.
+        reduction = reduction.removeprefix("weighted_")
+    return arguments.choice(reduction, "reduction", _REDUCTIONS)
+
+
 def finish(
     losses: Variable,
     weights: Tensor,
@@ -41,9 +47,8 @@ def finish(
     dtype: DTypeLike | None = None,
 ) -> Variable:
     """Weighs and reduces in the dtype of `losses`, casts to `dtype`, and collects a scalar."""
-    if isinstance(reduction, str):  # TensorFlow's constants are "weighted_sum" and so on.
-        reduction = reduction.removeprefix("weighted_")
-    loss = _reduce(losses, weights, arguments.choice(reduction, "reduction", _REDUCTIONS))
+    reduction = checked_reduction(reduction)
+    loss = _reduce(losses, weights, reduction)
     loss = loss if dtype is None or loss.dtype == dtype else loss.astype(dtype)
     return add_loss(loss, None if reduction == "none" else loss_collection)
 
@@ -66,14 +71,14 @@ def _reduce(losses: Variable, weights: Tensor, reduction: str) -> Variable:
 
     if isinstance(weight, Variable) and reduction != "sum_over_batch_size":
         divisor = layers.reduce_sum(weight if reduction == "mean" else weight.astype("bool"))
-        return _divide_or_zero(total, divisor.astype(dtype))
+        return divide_or_zero(total, divisor.astype(dtype))
     size = block.emit("size", {"Input": losses}, dtype=as_dtype("int64")).astype(dtype)
     # A weight of zero needs no care in the count, since the total is zero then.
-    return _divide_or_zero(total, size * weight if reduction == "mean" else size)
+    return divide_or_zero(total, size * weight if reduction == "mean" else size)
 
 
-def _divide_or_zero(total: Variable, divisor: Variable) -> Variable:
+def divide_or_zero(total: Variable, divisor: Variable) -> Variable:
     """A divisor of zero gives zero, with a gradient of zero."""
-    zero, one = (total.block.emit("fill_any_like", {"X": total}, {"value": x}) for x in (0, 1))
+    zero, one = layers.zeros_like(total), layers.ones_like(total)
     usable = divisor.astype("bool")
     return layers.where(usable, total / layers.where(usable, divisor, one), zero)

@@ -1,5 +1,7 @@
 """What losses and metrics need beyond arithmetic. A refusal names the caller's argument."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 
 from opcompiler.lowering.core.checks import (
@@ -18,6 +20,16 @@ from opcompiler.lowering.ops.maths.entropy import at_classes
 def match_shape(x: Array, like: Array, *, name: str, like_name: str) -> Array:
     """X, which must have the shape of Like."""
     require_shape(x, like.shape, f"{name}, which needs the shape of {like_name},")
+    return x
+
+
+@OC.op("require_shape", inputs=["X"], outputs=["Out"])
+def with_shape(x: Array, *, name: str, shape: Sequence[str]) -> Array:
+    """X, which must have `shape`. A word allows any size, and a first "..." any leading axes."""
+    sizes = [int(size) if size.isdigit() else None for size in shape if size != "..."]
+    leading = max(x.ndim - len(sizes), 0) if "..." in shape else 0
+    name = f"{name}, which needs the shape [{', '.join(shape)}],"
+    require_shape(x, [*[None] * leading, *sizes], name)
     return x
 
 

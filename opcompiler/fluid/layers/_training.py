@@ -13,6 +13,7 @@ from opcompiler.building.variable import Variable
 from opcompiler.fluid.layers._building import size_of
 from opcompiler.ir.dtypes import DTypeLike
 from opcompiler.layers._base import append, op
+from opcompiler.losses.overlap import dice
 from opcompiler.optimizer import schedules
 
 __all__ = [
@@ -77,9 +78,7 @@ def dice_loss(
 ) -> Variable:
     """1 less the mean Dice coefficient of probabilities and labels of shape [..., 1]."""
     truth = op("one_hot", {"X": label}, depth=size_of(input, -1))
-    axes = range(1, input.ndim or 0)
-    shared, total = (layers.reduce_sum(x, axes) for x in (input * truth, input + truth))
-    return layers.reduce_mean(1 - 2 * shared / (total + epsilon), name=name)
+    return layers.reduce_mean(dice(input, truth, epsilon), name=name)
 
 
 def auc(
