@@ -66,13 +66,16 @@ class Template:
             raise NeedsExactSizesError("a value's structure depends on the sizes")
         pruned = jaxprs.pruned(self._jaxpr)
         names = (k for k in sorted(arguments.values) for _ in jax.tree.leaves(arguments.values[k]))
-        given = enumerate(zip(names, self._jaxpr.in_avals, strict=False))
+        given = list(enumerate(zip(names, self._jaxpr.in_avals, strict=False)))
         read = [
             (name, x.shape)
             for i, (name, x) in given
             if name in self._own and i not in pruned.unread
         ]
         self._unread = sorted(self._own - {name for name, _ in read})
+        # The rows of a ragged value are padded even if only its offsets are read.
+        passed = self._own.difference(self._unread)
+        self._padded = [n for _, (name, x) in given if name in passed for n in x.shape]
         self._estimate(pruned.jaxpr, [*(shape for _, shape in read), *self._results])
         self._mixed: set[int] = set()  # Symbols whose rows interact.
         self._held: set[int] = set()
@@ -233,6 +236,7 @@ class Template:
             apart = None if row is None else self._symbols[row]
             padder = Padder(dict(enumerate(rooms)), varying, count, apart)
             results = padder.evaluate(self._jaxpr, jax.tree.leaves((values, carried)))
+            axes.update({n.number: padder.room(n) for n in self._padded if padder.varies(n)})
             axes.update(padder.axes)
             result: Result = jax.tree.unflatten(jax.tree.structure(self._types), results)
             return result

@@ -374,3 +374,12 @@ def test_a_last_smaller_batch_runs_on_the_full_ones_code(cache, monkeypatch):
             (got,) = executor.run(program, {"x": noise(rows, 3)}, [y])
             assert_close(got, jax.nn.softmax(noise(rows, 3)))
         assert executor.compile_count == compiles
+
+
+def test_ragged_rows_outgrow_a_bound_whose_stage_reads_only_their_offsets():
+    x, executor = oc.data("x", [None, 2], lod_level=1), oc.Executor()
+    padded, _ = oc.fluid.layers.sequence_pad(x, oc.fluid.layers.zeros([1], "float32"))
+    total = oc.layers.reduce_sum(padded)
+    for lengths in ([3, 2, 1], [9, 5, 4, 2, 1], [12, 3, 4, 5, 6, 7], [30] * 5, [300, 100, 79]):
+        feed = {"x": oc.create_lod_tensor(np.ones((sum(lengths), 2), "f"), [lengths])}
+        assert executor.run(feed=feed, fetch_list=[total])[0] == 2 * sum(lengths)
