@@ -1,4 +1,4 @@
-"""The stages of a run, traced as its runner traces them, for HLO, kernels and the profiler."""
+"""The stages of a run, traced as its runner traces them, for HLO, the profiler and the checks."""
 
 import dataclasses
 import functools
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
 
 from opcompiler.lowering.backends.triton.choosing import Record
 from opcompiler.lowering.core.keys import RANDOM_STATE
@@ -17,6 +18,8 @@ from opcompiler.lowering.runtime.feeds import Feed
 from opcompiler.lowering.runtime.runner import Runner
 from opcompiler.lowering.runtime.stage import START, Arguments, Effects, Result, Stages
 from opcompiler.lowering.runtime.state import State
+from opcompiler.lowering.tracing.blame.graph import Call
+from opcompiler.lowering.tracing.blame.sites import Marks
 
 T = TypeVar("T")
 
@@ -82,18 +85,7 @@ def trace(
 
     The feed may hold `jax.ShapeDtypeStruct`s, and declared types stand in for missing state.
     """
-    used, present = stages or runner.stages, state.snapshot([*runner.constant, *runner.carried])
-
-    def stand_in(name: str) -> Any:
-        if name in present:
-            return transfers.place(name, present[name], runner.options.placement)
-        if name == RANDOM_STATE:
-            return jax.ShapeDtypeStruct((2,), "uint32")
-        return feeds.declared_type(runner.plan.state[name])
-
-    constant, carried = ({k: stand_in(k) for k in x} for x in (runner.constant, runner.carried))
-    values = feeds.gather(runner.plan, feed, runner.options, borrow=True)
-    arguments, found = Arguments(START, values | constant, carried), []
+    used, arguments, found = stages or runner.stages, _first(runner, feed, state), list[Traced]()
     while True:
         seconds, traced = _timed(used.trace, arguments)
         found.append(stage := Traced(used, arguments, traced, seconds))
@@ -104,12 +96,45 @@ def trace(
         arguments = stage.resume(effects)[1]
 
 
+@entry_point
+def whole(runner: Runner, feed: Feed, state: State) -> Call:
+    """A run as one jaxpr, before any pass. What the host gives at each cut is built into it."""
+    (position, values, carried), marks = _first(runner, feed, state), Marks()
+    while True:
+        stage = functools.partial(runner.stages.interpret, position, hooks=[marks])
+        closed, types = jax.make_jaxpr(stage, return_shape=True)(values, carried)
+        call = Call.of(closed, values, carried, ops=marks.ops)
+        if types[2] is None or types[2].pause is None:
+            return dataclasses.replace(call, is_general=position == START)
+        results = jax.jit(jaxpr_as_fun(closed))(*call.arguments)
+        effects = jax.tree.unflatten(jax.tree.structure(types), results)[2]
+        if error := effects.failure():
+            raise error
+        from_the_start = dataclasses.replace(effects, stopped_at=0, live={})
+        position, values = runner.stages.resume(position, values, from_the_start)
+
+
 def choices(runner: Runner, feed: Feed, state: State, **changes: Any) -> Record:
     """The kernels on offer in a run, with what is chosen for each, under changed options."""
     record: Record = []
     recorder = Stages(runner.plan, runner.options._replace(**changes), record)
     trace(runner, feed, state, stages=recorder)
     return record
+
+
+def _first(runner: Runner, feed: Feed, state: State) -> Arguments:
+    present = state.snapshot([*runner.constant, *runner.carried])
+
+    def stand_in(name: str) -> Any:
+        if name in present:
+            return transfers.place(name, present[name], runner.options.placement)
+        if name == RANDOM_STATE:
+            return jax.ShapeDtypeStruct((2,), "uint32")
+        return feeds.declared_type(runner.plan.state[name])
+
+    constant, carried = ({k: stand_in(k) for k in x} for x in (runner.constant, runner.carried))
+    values = feeds.gather(runner.plan, feed, runner.options, borrow=True)
+    return Arguments(START, values | constant, carried)
 
 
 def _concrete(x: Any) -> Any:

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
@@ -230,12 +230,16 @@ class Stages:
             settings["compiler_options"] = for_xla
         return jax.jit(program, static_argnums=0, **settings)
 
-    def interpret(self, position: Position, values: Values, carried: Values) -> Result:
+    def interpret(
+        self, position: Position, values: Values, carried: Values, hooks: Sequence[Hook] = ()
+    ) -> Result:
         """The stage that starts at `position`, before any pass."""
         with full_products():
-            return self._interpret(position, values, carried)
+            return self._interpret(position, values, carried, [GradientChecks(), *hooks])
 
-    def _interpret(self, position: Position, values: Values, carried: Values) -> Result:
+    def _interpret(
+        self, position: Position, values: Values, carried: Values, hooks: list[Hook]
+    ) -> Result:
         plan = self.plan
         stored.check(plan, values | carried)
         key = next_state = None
@@ -246,7 +250,6 @@ class Stages:
             answer.question: values[answer.name] if isinstance(answer, Computed) else answer.value
             for answer in position.answers
         }
-        hooks: list[Hook] = [GradientChecks()]
         if self.options.check_numerics:
             hooks.append(Numerics(outside={*plan.feeds, *plan.state}))
         interpreter = Interpreter(plan, values | carried, answers, key, self.options, hooks)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Collection
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -19,6 +20,10 @@ from opcompiler.lowering.tracing.progress import Progress
 
 class Hook:
     """Does nothing. A subclass overrides what it needs."""
+
+    def around(self, op: Operator) -> contextlib.AbstractContextManager[Any] | None:
+        """What is to surround the tracing of the op."""
+        return None
 
     def before(self, op: Operator, inputs: Values, context: Context) -> Values:
         """The inputs to give the op in place of some of its own."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -86,6 +87,12 @@ class Interpreter:
         return self.gradients.as_read_by(op, name, self.values[name])
 
     def _apply(self, op: Operator) -> Values:
+        with contextlib.ExitStack() as stack:
+            for manager in filter(None, (hook.around(op) for hook in self.hooks)):
+                stack.enter_context(manager)
+            return self._outputs(op)
+
+    def _outputs(self, op: Operator) -> Values:
         inputs = {name: self.read(op, name) for name in op.input_arg_names}
         context = self._context(op, inputs)
         for hook in self.hooks:

@@ -8,7 +8,7 @@ import jax
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from opcompiler.lowering.core.sizes import Varying
-from opcompiler.lowering.tracing.primitives import known
+from opcompiler.lowering.tracing.primitives import Kind, known
 
 
 class Environment:
@@ -27,7 +27,7 @@ class Environment:
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     """Applies an equation's primitive, as JAX would."""
-    result = eqn.primitive.bind(*operands, **eqn.params)
+    result = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
     return list(result) if eqn.primitive.multiple_results else [result]
 
 
@@ -72,6 +72,47 @@ class Pruned(NamedTuple):
     jaxpr: Any
     consts: Sequence[Any] = ()
     unread: Sequence[int] = ()  # The positions of the arguments that it does not need.
+
+
+def called(eqn: JaxprEqn) -> Any:
+    """The closed jaxpr whose results are those of a call, if the equation is one."""
+    if known(eqn).kind is not Kind.CALL:
+        return None
+    body = eqn.params.get("call_jaxpr", eqn.params.get("jaxpr"))
+    return body if body is None or hasattr(body, "consts") else Pruned(body)
+
+
+def steered(eqn: JaxprEqn) -> Sequence[Any]:
+    """The closed jaxprs of a conditional's branches, or of a loop's turn and then of its test."""
+    names = {Kind.SCAN: ["jaxpr"], Kind.LOOP: ["body_jaxpr", "cond_jaxpr"]}.get(known(eqn).kind, [])
+    bodies: Sequence[Any] = eqn.params.get("branches") or [eqn.params[name] for name in names]
+    return bodies
+
+
+class Loop(NamedTuple):
+    """How many of a loop's operands are of each kind. A scan takes a row of the rest each turn."""
+
+    skipped: int  # Only the test reads these.
+    constants: int
+    carried: int
+
+    def split(self, operands: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        """The constants of a turn, the first carried values, and the rest."""
+        given, middle = list(operands[self.skipped :]), self.constants + self.carried
+        return given[: self.constants], given[self.constants : middle], given[middle:]
+
+
+def loop_of(eqn: JaxprEqn) -> Loop:
+    if known(eqn).kind is Kind.LOOP:
+        return Loop(eqn.params["cond_nconsts"], eqn.params["body_nconsts"], len(eqn.outvars))
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        ranks = ([len(getattr(x.aval, "shape", ())) for x in atoms] for atoms in (outer, inner))
+        return sum(a == b for a, b in zip(*ranks, strict=True))
+
+    body = eqn.params["jaxpr"].jaxpr
+    carried = unstacked(eqn.outvars, body.outvars)
+    return Loop(0, unstacked(eqn.invars, body.invars) - carried, carried)
 
 
 def pruned(closed: Any) -> Pruned:

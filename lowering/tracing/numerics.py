@@ -1,4 +1,4 @@
-"""A hook whose checks find where a NaN or an infinity starts, going forwards or backwards."""
+"""A hook whose checks stop a run in which an op or its gradient makes a NaN or an infinity."""
 
 import dataclasses
 import functools

@@ -97,8 +97,8 @@ class Executor:
 
         Only the ops that those depend on are run. A run that fails leaves the scope as it was.
 
-        With `check_numerics`, it raises at the first op or gradient that makes a NaN or an
-        infinity. `dump_to` is a folder for the run's tensors, which `debug.Dump` opens: all of
+        With `check_numerics`, it raises if an op or a gradient makes a NaN or an infinity, and says
+        which. `dump_to` is a folder for the run's tensors, which `debug.Dump` opens: all of
         them, or the variables in `watch`, whose names may have the wildcards `*` and `?`.
         """
         if program is None:
@@ -126,10 +126,12 @@ class Executor:
             caller.inspect = watching.writer(dump_to, runner.plan.watched)
         with state.lock:
             # A Python function may have effects of its own, so it is not run a second time.
-            if check_numerics and not any(map(runs_on_host, runner.plan.ops)):
-                runs = (plain, _Caller(program, self._log)), (runner, caller)
+            if not check_numerics or any(map(runs_on_host, runner.plan.ops)):
+                return runner.run(feed, state, caller, return_numpy)[: len(names)]
+            runs = (plain, _Caller(program, self._log)), (runner, caller)
+            with watching.naming_the_culprit(plain, feed, state):
                 watching.compare_with_plain(*runs, names, feed, state)
-            return runner.run(feed, state, caller, return_numpy)[: len(names)]
+                return runner.run(feed, state, caller, return_numpy)[: len(names)]
 
     def prepare(
         self,

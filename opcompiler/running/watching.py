@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,14 @@ import numpy as np
 from opcompiler.building.variable import Names, names_of
 from opcompiler.ir.dtypes import is_floating
 from opcompiler.ir.errors import Error, InvalidValueError, NumericsError
-from opcompiler.lowering.core.call import label
+from opcompiler.lowering.core.call import explain, label
 from opcompiler.lowering.planning.plan import Watched
+from opcompiler.lowering.runtime import inspection
 from opcompiler.lowering.runtime.feeds import Feed
 from opcompiler.lowering.runtime.runner import Caller, Runner
 from opcompiler.lowering.runtime.state import State
 from opcompiler.lowering.runtime.transfers import fetched, gathered
+from opcompiler.lowering.tracing.blame.culprits import culprit
 from opcompiler.lowering.values.ragged import Ragged
 from opcompiler.running import dumps
 
@@ -47,6 +49,27 @@ def writer(
         dumps.write(folder, tensors)
 
     return write
+
+
+@contextlib.contextmanager
+def naming_the_culprit(plain: Runner, feed: Feed, state: State) -> Iterator[None]:
+    """The checks of a run tell only which op was first. Its jaxpr tells what spoils the results."""
+    try:
+        yield
+    except NumericsError as error:
+        found = None
+        with contextlib.suppress(Error):  # A later op may refuse the NaN.
+            found = culprit(inspection.whole(plain, feed, state))
+        if found is None or (op := found.site.op) is None:
+            raise
+        subject = "its gradient" if found.in_gradient else "it"
+        fault = f"{subject} makes {'a NaN' if found.makes_nan else 'an infinity'}"
+        named = explain(NumericsError(fault), op, {})
+        if str(named).splitlines()[-1] in str(error).splitlines():  # Both name the same op.
+            named = error
+        inside = [f"in {found.site.place(found.name)}"] if found.site.frames else []
+        named.args = ("\n  ".join([str(named), *inside, *found.advice()]),)
+        raise named from None
 
 
 def compare_with_plain(

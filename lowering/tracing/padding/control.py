@@ -63,14 +63,8 @@ def _loop(padder: Padder, eqn: JaxprEqn, operands: Sequence[Array]) -> list[Arra
 def _scan(padder: Padder, eqn: JaxprEqn, operands: Sequence[Array]) -> list[Array]:
     """Turns in the padding are skipped. A `lax.scan` still, so that JAX can differentiate it."""
     body, length = eqn.params["jaxpr"], eqn.params["length"]
-
-    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(len(a) == len(b) for a, b in zip(shapes(outer), shapes(inner), strict=True))
-
-    whole = unstacked(eqn.invars, body.jaxpr.invars)
-    carried = unstacked(eqn.outvars, body.jaxpr.outvars)
-    constants, start = operands[: whole - carried], operands[whole - carried : whole]
-    count = padder.count(length)
+    constants, start, scanned = jaxprs.loop_of(eqn).split(operands)
+    carried, count = len(start), padder.count(length)
 
     def turn(values: list[Array], rows: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         results = _call(padder, body, *constants, *values, *rows)
@@ -89,7 +83,7 @@ def _scan(padder: Padder, eqn: JaxprEqn, operands: Sequence[Array]) -> list[Arra
     values, stacked = lax.scan(
         step,
         [_strong(x, x.dtype) for x in start],
-        (lax.iota(np.int32, padder.room(length)), operands[whole:]),
+        (lax.iota(np.int32, padder.room(length)), scanned),
         reverse=eqn.params["reverse"],
         unroll=1 if padder.varies(length) else padder.room(eqn.params["unroll"]),
     )
