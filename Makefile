@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 	rm -rf build $(SITE)
 	$(BIN)/pip install --quiet --no-deps --target $(SITE) .
 	rm -rf build
-	cd $(SITE) && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir ../mypy opcompiler
+	cd $(SITE) && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir ../mypy opcompiler pytest_opcompiler
 	cd $(SITE) && $(BIN)/lint-imports --no-cache --config $(CURDIR)/pyproject.toml
 	cd $(SITE) && $(BIN)/python -m opcompiler demo --output demo.hlo
 	cd $(SITE) && $(BIN)/python -c 'import opcompiler; opcompiler.Program()._repr_html_()'

@@ -30,14 +30,8 @@ MODELS = Path(os.environ.get("OPCOMPILER_MODELS", Path(__file__).parents[2] / "s
 
 
 @pytest.fixture(autouse=True)
-def fresh_defaults():
+def fresh_defaults(fresh_program):
     """Each test has default programs, a global scope and names of its own."""
-    with (
-        oc.program_guard(oc.Program(), oc.Program()),
-        oc.scope_guard(oc.Scope()),
-        oc.unique_name.guard(),
-    ):
-        yield
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """The part of a program that a check looks at, which it can run again in other dtypes."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,15 +19,15 @@ from opcompiler.lowering.core.keys import RANDOM_STATE
 from opcompiler.lowering.core.registry import GRADIENTS
 from opcompiler.lowering.planning.pipeline import make_plan
 from opcompiler.lowering.planning.plan import Backward, Step
-from opcompiler.lowering.runtime import feeds, stored
+from opcompiler.lowering.runtime import feeds, inspection, stored
 from opcompiler.lowering.runtime.boundary import entry_point
 from opcompiler.lowering.runtime.options import Options
 from opcompiler.lowering.runtime.state import State
+from opcompiler.lowering.tracing.blame.graph import Call
 from opcompiler.running.compiled import Compiled, compile
 from opcompiler.running.scope import Scope, scope_of
-from opcompiler.testing.report import describe
-
-Arrays: TypeAlias = dict[str, HostArray]
+from opcompiler.testing import sequences
+from opcompiler.testing.sequences import Arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Excerpt:
             dataclasses.replace(op, attrs={"stopped": barriers[op]}) if op in barriers else op
             for op in sorted(set(plan.ops), key=lambda op: op.idx)
         ]
-        arrays = {name: np.asarray(inputs[name]) for name in block.vars if name in inputs}
+        arrays = sequences.apart({name: inputs[name] for name in block.vars if name in inputs})
         stopped = {*plan.detached, *flagged.intersection(inputs)}
         statistics = [name for name in plan.state if not block.vars[name].is_parameter]
         return cls(ops, arrays, plan.fetches, stopped, plan.state, statistics)
@@ -67,10 +67,8 @@ class Excerpt:
 
     @property
     def differentiable(self) -> list[str]:
-        """The inputs that take a gradient. Data does not by default, so if none does, all data."""
-        left_out = {*self.stopped, *self.statistics}
-        chosen = [name for name in self.floats if name not in left_out]
-        return chosen or [name for name in self.floats if name not in self.stored]
+        """The inputs that take a gradient. Data does not by default."""
+        return [name for name in self.floats if name not in {*self.stopped, *self.statistics}]
 
     def with_inputs(self, inputs: Arrays) -> Self:
         return dataclasses.replace(self, inputs=self.inputs | inputs)
@@ -87,7 +85,8 @@ class Excerpt:
         program = Program()
         block = program.global_block()
         for name, x in self.inputs.items():
-            block.create_var(name, x.shape, x.dtype, is_data=True)
+            levels = len(sequences.levels(self.inputs, name))
+            block.create_var(name, x.shape, x.dtype, is_data=True, lod_level=levels)
         for name in (name for op in self.ops for name in op.output_arg_names):
             block.create_var(name)
         varying = set(self.floats)
@@ -108,30 +107,29 @@ class Excerpt:
         """The inputs, and what `program` computes for `names`: by default, everything."""
         if names is None:
             names = [name for op in self.ops for name in op.output_arg_names]
-        results = evaluate(compile(program, names, scope=Scope()), self.inputs)
-        return self.inputs | dict(zip(names, results, strict=True))
-
-    def origin_of_non_finite(self, values: Arrays) -> str:
-        """Follows the outputs upstream, since an infinity elsewhere may be a harmless mask."""
-        suspects, origin = set(self.outputs), "an input"
-        for op in reversed(self.ops):
-            if non_finite(values, suspects.intersection(op.output_arg_names)):
-                suspects.update(op.input_arg_names)
-                origin = describe(op)
-        return origin
-
-
-def non_finite(arrays: Arrays, names: Iterable[str]) -> list[float]:
-    """A NaN or an infinity from each of the named arrays that is there and has one."""
-    found = (arrays[name].astype(np.float64) for name in names if name in arrays)
-    return [x[~np.isfinite(x)][0] for x in found if not np.isfinite(x).all()]
+        results = _fetches(compile(program, names, scope=Scope()), self.inputs)
+        return self.inputs | sequences.apart(dict(zip(names, results, strict=True)))
 
 
 def evaluate(compiled: Compiled, feed: Mapping[str, Any]) -> list[HostArray]:
-    """The fetches, from the code that an Executor runs. Random ops always draw the same numbers."""
-    needed = {name: feed[name] for name in compiled.feed_names}
-    state = State({RANDOM_STATE: np.ones(2, np.uint32)})
-    return list(map(np.asarray, compiled._runner(needed, compiled._options).run(needed, state)))
+    """The fetches, from the code that an Executor runs, or of a ragged one its rows."""
+    return list(map(np.asarray, _fetches(compiled, feed)))
+
+
+def call_of(compiled: Compiled, feed: Mapping[str, Any]) -> Call:
+    """The jaxpr of what `evaluate` runs."""
+    needed = {name: sequences.joined(feed, name) for name in compiled.feed_names}
+    return inspection.whole(compiled._runner(needed, compiled._options), needed, fixed_seed())
+
+
+def fixed_seed() -> State:
+    """With it, random ops always draw the same numbers."""
+    return State({RANDOM_STATE: np.ones(2, np.uint32)})
+
+
+def _fetches(compiled: Compiled, feed: Mapping[str, Any]) -> list[Any]:
+    needed = {name: sequences.joined(feed, name) for name in compiled.feed_names}
+    return compiled._runner(needed, compiled._options).run(needed, fixed_seed())
 
 
 def _barriers(steps: Sequence[Step]) -> dict[Operator, tuple[str, ...]]:

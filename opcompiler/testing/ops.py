@@ -21,9 +21,10 @@ from opcompiler.running.compiled import compile
 from opcompiler.running.eager import run_op
 from opcompiler.running.scope import Scope
 from opcompiler.testing.derivatives import Settings
-from opcompiler.testing.excerpt import Arrays, Excerpt, evaluate
-from opcompiler.testing.gradients import GradientCheck, settings
+from opcompiler.testing.excerpt import Excerpt, evaluate
+from opcompiler.testing.program_gradients import ProgramCheck
 from opcompiler.testing.report import Report
+from opcompiler.testing.sequences import Arrays
 
 _TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-5, "float64": 1e-10}
 
@@ -45,7 +46,7 @@ def check_op(
     """
     __tracebackhide__ = True
     checks = _Checks(op_type, inputs, attrs or {}, reference, tolerance)
-    gradient_settings = settings(order, 1e-4, 1e-12)
+    gradient_settings = Settings.of(order)
     steps: Mapping[str, Callable[[], str | None]] = {
         "reference": checks.against_reference,
         "inferred types": checks.inferred_types,
@@ -169,7 +170,7 @@ class _Checks:
         excerpt = Excerpt.of(floats, self._feed, Scope()) if floats else None
         if excerpt is None or not excerpt.floats:
             return "the op has no floating-point input and output"
-        check = GradientCheck(excerpt, excerpt.floats, settings)
+        check = ProgramCheck(excerpt, excerpt.floats, settings, holds_stops=False)
         if failure := check.failure():
             raise AssertionError(failure)
         self.report.notes += check.report.notes

@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from opcompiler.ir.program import Operator
-from opcompiler.lowering.planning.passes import NOT_STORED
+
+class LossWarning(UserWarning):
+    """Shows, under pytest, what `check_loss` finds suspicious."""
 
 
 @dataclasses.dataclass
@@ -15,9 +16,3 @@ class Report:
 
     def __str__(self) -> str:
         return "\n".join([f"checked {', '.join(self.checked) or 'nothing'}", *self.notes])
-
-
-def describe(op: Operator) -> str:
-    place = f", built at {op.origin}" * bool(op.origin)
-    name = min(op.output_arg_names, key=lambda name: name.endswith(NOT_STORED))
-    return f"{op.type} (writing {name}{place})"

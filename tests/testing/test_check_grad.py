@@ -153,9 +153,40 @@ def test_a_slot_without_a_gradient_is_a_note_unless_a_rule_forgot_it():
     assert "for Y = y" in failure(p * y, feed)
 
 
-def test_a_partly_stopped_op_is_a_fault():
+def test_a_stop_gradient_inside_an_op_is_a_note_and_hides_no_fault():
     oc.register_op("half", inputs=["X"], outputs=["Out"])(lambda x: x * jax.lax.stop_gradient(x))
-    assert "(50.00% off)" in failure(apply("half", {"X": variable("x", [2])}), {"x": noise(2)})
+    half, feed = apply("half", {"X": variable("x", [2])}), {"x": noise(2)}
+    (note,) = check_grad(half, feed).notes
+    assert note.startswith("half (")
+    assert "stop_gradient" in note
+    assert "gradient of suspect" in failure(square_with(lambda x: 2.02 * x)(half), feed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cast_inside_an_op_is_no_fault_and_hides_none(dtype):
+    def entropy(z):
+        return -jax.nn.log_softmax(z.astype(dtype))[:, 0].mean()
+
+    oc.register_op("entropy", inputs=["X"], outputs=["Out"])(entropy)
+    loss = apply("entropy", {"X": variable("z", [None, 10])})
+    for seed in range(2):
+        assert check_grad(loss, {"z": 3 * noise(8, 10, seed=seed)}).checked == ["z"]
+    rule = jax.custom_jvp(entropy)
+    rule.defjvp(lambda x, t: (rule(*x), 1.05 * jax.jvp(entropy, x, t)[1]))
+    oc.register_op("entropy", inputs=["X"], outputs=["Out"], replace=True)(lambda z: rule(z))
+    assert "the gradient of entropy at test_check_grad.py:" in failure(loss, {"z": noise(8, 10)})
+
+
+def test_a_ragged_feed():
+    x = oc.data("x", [None, 2], lod_level=1)
+    x.stop_gradient = False
+    feed = {"x": oc.create_lod_tensor(noise(5, 2), [[2, 0, 3]])}
+    pooled = oc.fluid.layers.sequence_pool(layers.tanh(x), "sum")
+    assert not check_grad(layers.mean(layers.square(pooled)), feed).notes
+    pooled = oc.fluid.layers.sequence_pool(square_with(lambda x: 2.02 * x)(x), "sum")
+    message = failure(layers.mean(layers.square(pooled)), feed)
+    assert "gradient of suspect" in message
+    assert "sequence_pool" not in message
 
 
 def test_a_nan_from_the_branch_not_taken():
