@@ -41,13 +41,19 @@ def own_registry(monkeypatch):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The cases of parametrized tests are heavy. OPCOMPILER_SAMPLE spares a sixteenth."""
-    seed = os.environ.get("OPCOMPILER_SAMPLE", "")
+def pytest_collection_modifyitems(config, items):
+    """The cases of parametrized tests are heavy. OPCOMPILER_SAMPLE spares a sixteenth.
+
+    If it is set, it also picks the third of the cases of a sampled test that run.
+    """
+    seed, kept, left = os.environ.get("OPCOMPILER_SAMPLE", ""), [], []
     for item in items:
-        lot = hashlib.sha256(f"{seed}{item.nodeid}".encode()).digest()[0] % 16
-        if hasattr(item, "callspec") and lot:
+        lot = int.from_bytes(hashlib.sha256(f"{seed}{item.nodeid}".encode()).digest())
+        if hasattr(item, "callspec") and lot % 16:
             item.add_marker("heavy")
+        (left if seed and item.get_closest_marker("sampled") and lot % 3 else kept).append(item)
+    config.hook.pytest_deselected(items=left)
+    items[:] = kept
 
 
 def pytest_runtest_setup(item):

@@ -4,10 +4,12 @@ import re
 
 import jax
 import numpy as np
+import pytest
 from dialects import assert_matches, build, over_every_case
 
 import opcompiler as oc
 
+pytestmark = pytest.mark.sampled
 ROWS_FROM_DATA = re.compile("nms|proposals|sequence_unpad|sequence_slice")
 
 

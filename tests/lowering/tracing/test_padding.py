@@ -24,6 +24,7 @@ set_value/random-11 set_value/random-3 slice/random-1 stack/default
 """
 
 
+@pytest.mark.sampled
 @dialects.over_every_case(
     lambda case: any(max(x["shape"], default=0) > 1 for x in case["feeds"].values())
 )
