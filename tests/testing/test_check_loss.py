@@ -233,3 +233,19 @@ def test_feeds_of_other_dtypes_and_with_infinite_masks(dtype):
     with jax.enable_x64(dtype == "float64"):
         assert check_loss(loss, feed, logits="logits", strict=True).checked
         assert oc.testing.check_grad(loss, feed, wrt="logits").checked
+
+
+def test_the_example_for_many_tokens_and_classes_is_small():
+    def loss(logits, labels, mask):
+        scores = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[..., None], -1)[..., 0]
+        return -(scores * mask).sum() / mask.sum()
+
+    labels = np.arange(120).reshape(4, 30) % 50
+    feed = {"logits": noise(4, 30, 50), "labels": labels, "mask": np.ones((4, 30), "f")}
+    with pytest.raises(AssertionError) as caught:
+        check_loss(loss, feed, skip=["search", "float16", "bfloat16"])
+    small = pasted(str(caught.value), feed)
+    np.testing.assert_equal([small], caught.value.feeds)
+    assert small["logits"].shape == (2, 4, 4)
+    assert np.isnan(loss(**small))
+    assert np.isfinite(loss(**small | {"mask": np.ones((2, 4))}))

@@ -139,7 +139,9 @@ class _Check:
     def _break(self) -> None:
         inquiry, report = self._inquiry, self.report
         self.finiteness.run(trials.extremes(inquiry))
-        if "structured" not in self._skip:
+        if any(x.given.size > trials.LARGEST and not x.is_fixed for x in inquiry.roles.values()):
+            report.notes.append("the feed is too large for the structured trials")
+        elif "structured" not in self._skip:
             count = self.finiteness.run(trials.structured(inquiry))
             report.checked.append(f"{count} structured trials")
         if "search" not in self._skip:

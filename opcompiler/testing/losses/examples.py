@@ -10,6 +10,8 @@ from opcompiler.lowering.core.context import HostArray
 from opcompiler.lowering.tracing.blame.graph import is_float
 from opcompiler.testing import sequences
 from opcompiler.testing.losses.inquiry import Inquiry
+from opcompiler.testing.losses.pairs import pair_of
+from opcompiler.testing.losses.roles import Role
 from opcompiler.testing.sequences import Arrays
 
 _SMALL = 48  # Elements. Each new shape costs compiles, so an input this small keeps its shape.
@@ -21,11 +23,8 @@ def shrunk(inquiry: Inquiry, inputs: Arrays, fails: Callable[[Arrays], bool]) ->
     """Inputs with rounder numbers and fewer rows, for which `fails` still holds."""
     for name, role in inquiry.roles.items():
         if is_float(x := inputs[name]) and not role.is_fixed and x.shape == role.given.shape:
-            with np.errstate(over="ignore"):
-                rounder = (np.round(x.astype(np.float64), digits) + 0.0 for digits in (1, 2))
-                allowed = (role.fit(y) for y in rounder if _keeps_signs(role.bounds, x, y))
-                candidates = (inputs | {name: y.astype(x.dtype)} for y in allowed)
-                inputs = next(filter(fails, candidates), inputs)
+            candidates = (inputs | {name: y} for y in _rounder(role, x))
+            inputs = next(filter(fails, candidates), inputs)
     if _size(inquiry, inputs) > _SMALL and inquiry.batch.is_free:
         inputs = next(filter(fails, _fewer_rows(inquiry, inputs)), inputs)
     if _size(inquiry, inputs) > 4 * _SMALL:
@@ -51,9 +50,13 @@ def written(inquiry: Inquiry, inputs: Arrays) -> str:
     return "\n".join([*(["feed |= {", *entries, "}"] if entries else []), *statements])
 
 
-def _keeps_signs(bounds: object, x: HostArray, rounded: HostArray) -> bool:
-    """An input of no known range must not be rounded to 0."""
-    return bounds is not None or bool((np.sign(rounded) == np.sign(x)).all())
+def _rounder(role: Role, x: HostArray) -> Iterator[HostArray]:
+    for digits in (1, 2):
+        rounded = np.round(x.astype(np.float64), digits) + 0.0  # With no -0.
+        if np.array_equal(rounded, x):
+            return
+        if role.bounds or (np.sign(rounded) == np.sign(x)).all():  # Else 0 may not be allowed.
+            yield role.fit(rounded).astype(x.dtype)
 
 
 def _size(inquiry: Inquiry, inputs: Arrays) -> int:
@@ -68,15 +71,18 @@ def _fewer_rows(inquiry: Inquiry, inputs: Arrays) -> Iterator[Arrays]:
 
 
 def _cropped(inquiry: Inquiry, inputs: Arrays) -> Iterator[Arrays]:
-    """With the long axes cut, other than those of classes."""
-    roles = inquiry.roles
-    classes = {x.given.shape[x.class_axis] for x in roles.values() if x.class_axis is not None}
+    """With the long axes cut. Distributions stay whole, and class numbers wrap around."""
+    roles, pair = inquiry.roles, pair_of(inquiry)
+    kept = {x.given.shape[x.class_axis] for x in roles.values() if x.class_axis is not None}
     for most in (4, 12):
         cropped = dict(inputs)
         for name in inquiry.batch.names:
             for axis, size in list(enumerate(inputs[name].shape))[1:]:
-                if size > most and size not in classes and inquiry.subject.is_free(name, axis):
+                if size > most and size not in kept and inquiry.subject.is_free(name, axis):
                     cropped[name] = cropped[name].take(range(most), axis)
+        if pair and pair.class_axis is not None and not is_float(labels := cropped[pair.target]):
+            count = cropped[pair.prediction].shape[pair.class_axis]
+            cropped[pair.target] = np.where(labels < count, labels, labels % count)
         if _size(inquiry, cropped) < _size(inquiry, inputs):
             yield cropped
 
@@ -93,7 +99,7 @@ def _array(x: HostArray) -> str:
         if x.ndim > 1 and len(x) > period and _same(np.resize(x[:period], x.shape), x):
             return f"np.resize({_array(x[:period])}, {x.shape})"
     if x.size > _MOST_WRITTEN:
-        return f"...  # {x.size} numbers; the error's `feeds` has them"
+        return f'"{x.size} numbers, which are in the attribute feeds of the error"'
     return f"np.array({_numbers(x)}, {dtype})"
 
 

@@ -36,7 +36,7 @@ class Finiteness:
             if (outcome := self.outcome(trial)) and outcome.fault:
                 self.blame(trial, outcome.fault)
             elif outcome and keep:
-                self.inquiry.runs.append(Run(trial, outcome))
+                self.inquiry.keep(Run(trial, outcome))
         return self.tried - before
 
     def outcome(self, trial: Trial) -> Outcome | None:

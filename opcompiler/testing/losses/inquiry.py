@@ -22,6 +22,7 @@ from opcompiler.testing.subjects import Outcome, Subject
 HALVES = ("bfloat16", "float16")
 
 _LAYERS = (Kind.PRODUCT, Kind.CONVOLUTION, Kind.GATHER)
+_MOST_KEPT = 10**8  # Elements of inputs, over all runs.
 _WORK = 10**9  # The elements that the optional runs of one part may compute, all together.
 
 
@@ -98,6 +99,11 @@ class Inquiry:
         """How many runs a part may take. It is a count and no time, so that results repeat."""
         sizes = (math.prod(getattr(x, "shape", ())) for x in self.graph.types)
         return _WORK // (sum(sizes) + 1)
+
+    def keep(self, run: Run) -> None:
+        """Adds to `runs`, as far as memory allows."""
+        if len(self.runs) * sum(x.size for x in self.feed.values()) < _MOST_KEPT:
+            self.runs.append(run)
 
     @functools.cached_property
     def scale(self) -> float:

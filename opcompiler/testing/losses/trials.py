@@ -25,6 +25,7 @@ _EXTREMES: Mapping[str, Mapping[str, Sequence[float]]] = {
 }
 _MOST_COMBINATIONS = 600
 _DRAWS = 6
+LARGEST = 2**22  # Elements in an input, of which the structured trials hold a dozen copies.
 RANDOM = "random values"
 
 
