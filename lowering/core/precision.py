@@ -1,6 +1,7 @@
 """Where our precision differs from JAX's defaults. Each setting holds only around our own calls."""
 
 import contextlib
+from collections.abc import Iterator
 
 import jax
 
@@ -13,6 +14,22 @@ def wide_types(flag: bool = True) -> contextlib.AbstractContextManager[None]:
     """int64 and float64 keep their bits. It must surround tracing, compiling and calling alike."""
     context: contextlib.AbstractContextManager[None] = jax.enable_x64(flag)
     return context
+
+
+def restore(was_wide: bool) -> None:
+    """Ctrl-C can strike inside JAX's context manager, and leave the setting changed."""
+    if is_wide() != was_wide:
+        wide_types(was_wide).__enter__()
+
+
+@contextlib.contextmanager
+def kept() -> Iterator[None]:
+    """Surrounds code that runs in the caller's mode, and often leaves it for a moment."""
+    was_wide = is_wide()
+    try:
+        yield
+    finally:
+        restore(was_wide)
 
 
 def full_products() -> contextlib.AbstractContextManager[None]:

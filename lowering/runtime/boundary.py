@@ -22,8 +22,7 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
             with precision.wide_types():
                 return function(*args, **kwargs)
         except BaseException as error:
-            if precision.is_wide() != was_wide:  # Ctrl-C has struck inside JAX's context manager.
-                precision.wide_types(was_wide).__enter__()
+            precision.restore(was_wide)
             restate(error)
 
     return guarded

@@ -2,6 +2,7 @@
 
 from opcompiler.building.variable import Names, Variable, names_of
 from opcompiler.ir.errors import InvalidValueError, suggestion
+from opcompiler.lowering.core import precision
 from opcompiler.lowering.runtime.feeds import Feed
 from opcompiler.running.scope import Scope
 from opcompiler.testing.derivatives import Settings
@@ -35,8 +36,9 @@ def check_grad(
     learners = likely_learners({name: subject.inputs[name] for name in names})
     targets = set(names).difference(learners) if wrt is None else ()
     check = subject.gradient_check(subject.inputs, names, Settings.of(order, rtol, atol), targets)
-    if failure := check.failure():
-        raise AssertionError(failure)
+    with precision.kept():
+        if failure := check.failure():
+            raise AssertionError(failure)
     return check.report
 
 

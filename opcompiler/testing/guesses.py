@@ -22,7 +22,13 @@ def says(name: str, words: str) -> bool:
 
 
 def is_named_as_a_target(name: str) -> bool:
-    return says(name, _TARGETS) or name in ("y", "t")
+    return says(name, _TARGETS) or bool(re.search(r"(^|\.|\[')[yt]('\])?$", name))
+
+
+def is_named_as_a_parameter(name: str) -> bool:
+    """As a leaf of a pytree such as `params` is."""
+    key, *path = re.split(r"[.\[]", name)
+    return bool(path) and says(key, "param parameter theta weight state model net variable")
 
 
 def is_whole(x: HostArray) -> bool:
@@ -37,7 +43,7 @@ def likely_learners(floats: Arrays) -> list[str]:
     """The inputs that do not look like targets or weights. There is always one."""
     names = []
     for name, x in floats.items():
-        if "[" in name or (says(name, _PREDICTIONS) and not says(name, _TARGETS)):
+        if is_named_as_a_parameter(name) or (says(name, _PREDICTIONS) and not says(name, _TARGETS)):
             names.append(name)
         elif is_named_as_a_target(name) or (says(name, "weight") and x.min(initial=0) >= 0):
             continue

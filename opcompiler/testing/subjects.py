@@ -69,9 +69,7 @@ class Subject(abc.ABC):
         """The jaxpr of the loss and then its gradients."""
         if (key := _types(inputs, wrt)) in self._calls:
             return self._calls[key].at(inputs)
-        with np.errstate(over="ignore"):  # JAX rounds constants to half precision with NumPy.
-            call = self._trace(inputs, wrt)
-        if call.is_general:
+        if (call := self._trace(inputs, wrt)).is_general:
             self._calls[key] = call
         return call
 
@@ -197,6 +195,8 @@ class _Function(Subject):
             k for k, x in leaves.items() if type(x) is float and (k in named or not self.floats)
         ]
         self.inputs |= {name: _array(name, leaves[name]) for name in numbers}
+        if not self.floats:
+            raise InvalidValueError("loss has no floating-point input to check")
         for name in named:
             if not self.members(name):
                 hint = suggestion(name, self.inputs)

@@ -198,7 +198,7 @@ def test_a_function_takes_trees_and_settings_and_may_return_more():
         (lambda x: x, {"ranges": {"x": (5, 6)}}, "outside its range"),
         (lambda x: x, {"ranges": {"x": 5}}, r"expected \(low, high\)"),
         (lambda x: x, {"properties": "positive"}, "properties is 'positive'"),
-        (lambda x: x, {"properties": "least_at_target"}, "needs one prediction"),
+        (lambda x: x, {"properties": "least_at_target"}, "needs one batch of predictions"),
         (lambda x: x, {"reference": lambda z: z}, "reference is called with"),
         (lambda x: x, {"reference": lambda x: x.sum()}, "reference returns the shape"),
         (lambda x: x, {"scope": oc.Scope()}, "scope is for a program"),
@@ -249,3 +249,56 @@ def test_the_example_for_many_tokens_and_classes_is_small():
     assert small["logits"].shape == (2, 4, 4)
     assert np.isnan(loss(**small))
     assert np.isfinite(loss(**small | {"mask": np.ones((2, 4))}))
+
+
+def test_ctrl_c_inside_a_change_of_precision_leaves_the_callers():
+    def interrupted(x):
+        jax.enable_x64(True).__enter__()
+        raise KeyboardInterrupt
+
+    with jax.enable_x64(False):
+        with pytest.raises(KeyboardInterrupt):
+            check_loss(interrupted, {"x": [1.0]})
+        assert jnp.zeros(1).dtype == "float32"
+
+
+def test_a_nan_or_an_infinity_that_marks_part_of_the_feed_is_not_uncovered():
+    def observed(pred, target):
+        return jnp.sum(
+            jnp.where(known := ~jnp.isnan(target), pred - jnp.where(known, target, 0), 0) ** 2
+        )
+
+    def allowed(logits, labels):
+        return -jax.nn.log_softmax(logits)[jnp.arange(len(labels)), labels].mean()
+
+    assert check_loss(observed, {"pred": noise(3), "target": floats(1, np.nan, 2)}, strict=True)
+    logits = floats([0, 1, -np.inf], [2, -np.inf, 0])
+    assert check_loss(allowed, {"logits": logits, "labels": [1, 2]}, strict=True)
+    assert "from an input" in message(allowed, {"logits": logits, "labels": [2, 2]})
+
+
+def test_data_inside_a_tree_has_roles_and_parameters_are_no_examples():
+    def loss(params, batch, log):
+        return -jnp.mean(batch["y"] * log(batch["x"] @ params["w"]))
+
+    feed = {"params": {"w": noise(4)}, "batch": {"x": noise(4, 4), "y": floats(0, 1, 1, 0)}}
+    assert check_loss(
+        loss, feed | {"log": jax.nn.log_sigmoid}, properties="order_invariant", strict=True
+    )
+    naive = feed | {"log": lambda z: jnp.log(jax.nn.sigmoid(z))}
+    assert not np.isfinite(loss(**pasted(message(loss, naive), naive)))
+
+
+def test_a_feed_of_python_numbers_alone():
+    text = message(lambda p, y: jnp.sqrt((p - y) ** 2), {"p": 1.5, "y": -0.2})
+    assert "p equal to y" in text
+    with pytest.raises(oc.Error, match="no floating-point input"):
+        check_loss(lambda p: p * 0.5, {"p": [1, 2]})
+
+
+def test_an_overflow_at_a_real_size_can_be_pasted():
+    def loss(prob):
+        return prob.astype("float16").sum()
+
+    feed = {"prob": floats(0.3, 0.6, 0.9)}
+    assert np.isinf(loss(jnp.asarray(pasted(message(loss, feed), feed)["prob"])))

@@ -188,7 +188,32 @@ def dice(prob, mask):
     return 1 - (2 * (prob * mask).sum() + 1) / ((prob + mask).sum() + 1)
 
 
+def two_heads(logits, labels, offsets, mask):
+    return entropy(logits, labels).mean() + masked_mean((offsets**2).sum(1), mask)
+
+
+def inpainting(p, y, mask):
+    return jnp.mean(abs(p - y) * mask + 6 * abs(p - y) * (1 - mask))
+
+
+def unrelated(a, b):
+    return jnp.mean(nn.tanh((a * b).sum(1)) ** 2)
+
+
+def pixels(prob, target):
+    return jnp.mean((prob - target / 255) ** 2)
+
+
+def attention(logits, x):
+    return jnp.sum(nn.softmax(logits, 0) * x**2)
+
+
 LOOK_ALIKES = [
+    (two_heads, CLASSES | {"offsets": noise(5, 2), "mask": floats(1, 0, 1, 1, 0)}),
+    (inpainting, PAIR | {"mask": floats(1, 0, 1, 1, 0)}),
+    (unrelated, VIEWS),
+    (pixels, {"prob": floats(0.2, 0.5, 0.7), "target": np.uint8([30, 250, 90])}),
+    (attention, {"logits": noise(5, 1), "x": noise(5, 3)}),
     (contrastive, VIEWS),
     (hardest, VIEWS),
     (ranking, PAIR),
@@ -292,3 +317,16 @@ def test_each_property_fails_alone(name):
 def test_a_cross_entropy_has_every_property():
     report = check_loss(per_sequence, TOKENS, properties=list(PROPERTIES), skip=QUICK)
     assert set(PROPERTIES) < set(report.checked)
+
+
+def test_a_sigmoid_loss_is_least_at_one_hot_labels():
+    z, labels = variable("z", [None, 3]), oc.data("labels", [None, 3])
+    feed = {"z": noise(5, 3), "labels": np.eye(3, dtype="f")[LABELS]}
+    loss = oc.losses.sigmoid_focal_loss(z, labels)
+    assert check_loss(loss, feed, properties="least_at_target", skip=QUICK).checked
+
+
+def test_a_feed_outside_its_role_is_suspicious_and_the_way_out_is_named():
+    text = failure(lambda p: jnp.sum(p * p), {"p": floats(-3, 7)}, probabilities="p")
+    assert "the feed has -3.0 in it" in text
+    assert text.endswith("if that is meant, pass skip=['softmax']")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opcompiler.testing import sequences
+from opcompiler.testing.guesses import is_named_as_a_parameter
 from opcompiler.testing.sequences import Arrays
 from opcompiler.testing.subjects import Subject
 
@@ -17,14 +18,15 @@ class Batch:
     def __init__(self, subject: Subject, learners: Sequence[str]) -> None:
         inputs = subject.inputs
         fed = [k for k, x in inputs.items() if x.ndim and k not in subject.stored]
-        fed = [name for name in fed if not sequences.is_offsets(name)]
+        fed = [x for x in fed if not (sequences.is_offsets(x) or is_named_as_a_parameter(x))]
         free = [name for name in fed if subject.is_free(name, 0)]
-        candidates = sorted(free or fed, key=lambda name: ("[" in name, name in learners))
+        candidates = sorted(free or fed, key=learners.__contains__)
         self._ragged = [name for name in candidates if sequences.levels(inputs, name)]
         sizes = {name: len(inputs[name]) for name in candidates}
         sizes |= {name: len(sequences.lengths(inputs, name)[0]) for name in self._ragged}
-        voters = self._ragged or [name for name in candidates if "[" not in name] or candidates
-        self.size = next(iter(_commonest([sizes[name] for name in voters])), 0)
+        voters = self._ragged or candidates
+        votes = collections.Counter(sizes[name] for name in voters)
+        self.size = max(votes, key=votes.__getitem__, default=0)
         self.names = [name for name in candidates if sizes[name] == self.size]
         # A dense input may have a row for each row of a ragged one.
         self._beside = {
@@ -49,7 +51,3 @@ class Batch:
             taken |= offsets
         rows |= {name: rows[ragged] for name, ragged in self._beside.items() if ragged in rows}
         return taken | {name: inputs[name][numbers] for name, numbers in rows.items()}
-
-
-def _commonest(sizes: Sequence[int]) -> list[int]:
-    return [size for size, _ in collections.Counter(sizes).most_common(1)]

@@ -6,9 +6,12 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from opcompiler.building import arguments
 from opcompiler.building.variable import Names, names_of
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
+from opcompiler.lowering.core.precision import kept
 from opcompiler.lowering.runtime.feeds import Feed
 from opcompiler.lowering.tracing.blame.graph import is_float
 from opcompiler.running.scope import Scope
@@ -76,9 +79,10 @@ def check_loss(
     check = _Check(_inquiry(subject, roles, bounds, wrt, skip), skip)
     unread = (name for name, _ in roles if not subject.members(name))
     check.suspect("gradient", (f"the loss does not depend on {name}" for name in unread))
-    check.run(reference, properties)
-    if check.finiteness.failed or check.failures or (strict and check.suspicions):
-        raise check.error()
+    with kept(), np.errstate(over="ignore"):  # JAX rounds constants to float16 with NumPy.
+        check.run(reference, properties)
+        if check.finiteness.failed or check.failures or (strict and check.suspicions):
+            raise check.error()
     if "PYTEST_CURRENT_TEST" in os.environ:
         for text in check.suspicions:
             warnings.warn(text, LossWarning, stacklevel=2)
@@ -119,6 +123,8 @@ class _Check:
         roles = self._inquiry.roles.items()
         guessed = [f"{x.kind} in {name}" for name, x in roles if x.kind and not x.is_named]
         notes = [*self.suspicions, *self.report.notes]
+        if parts := list(dict.fromkeys(text.split(":")[0] for text in self.suspicions)):
+            notes.append(f"if that is meant, pass skip={parts}")
         if guessed:
             notes.append(f"these roles were guessed: {', '.join(guessed)}")
         error = AssertionError(

@@ -35,19 +35,28 @@ def shrunk(inquiry: Inquiry, inputs: Arrays, fails: Callable[[Arrays], bool]) ->
 def written(inquiry: Inquiry, inputs: Arrays) -> str:
     """A statement that turns the caller's `feed` into these inputs."""
     feed, entries, statements = inquiry.feed, [], []
+    keys = inquiry.subject.keywords(feed)
     for name, x in inputs.items():
         own = sequences.only(inputs, [name]).items()
         if sequences.is_offsets(name) or all(_same(y, feed[key]) for key, y in own):
             continue
-        text = _array(x)
+        key = name if name in keys else next(k for k in keys if name in inquiry.subject.members(k))
+        place = f"feed[{json.dumps(key)}]{name.removeprefix(key)}"
+        text = _tiled(x, feed[name], place) or _array(x)
         if lengths := sequences.lengths(inputs, name):
             text = f"oc.create_lod_tensor({text}, {lengths})"
-        if "[" in name:
-            key, path = name.split("[", 1)
-            statements.append(f"feed[{json.dumps(key)}][{path} = {text}")
-        else:
+        if name == key:
             entries.append(f"    {json.dumps(name)}: {text},")
+        else:
+            statements.append(f"{place} = {text}")
     return "\n".join([*(["feed |= {", *entries, "}"] if entries else []), *statements])
+
+
+def _tiled(x: HostArray, given: HostArray, place: str) -> str | None:
+    if not x.size > given.size > 0:
+        return None
+    times = tuple(a // b for a, b in zip(x.shape, given.shape, strict=True))
+    return f"np.tile({place}, {times})" if _same(np.tile(given, times), x) else None
 
 
 def _rounder(role: Role, x: HostArray) -> Iterator[HostArray]:

@@ -1,9 +1,12 @@
 """Runs trials, and keeps those whose loss or gradient is not finite, by their culprit."""
 
 import dataclasses
+import functools
 import textwrap
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from opcompiler.ir.errors import Error
 from opcompiler.lowering.tracing.blame.culprits import Culprit, culprit
@@ -55,7 +58,7 @@ class Finiteness:
     def blame(self, trial: Trial, fault: str) -> None:
         subject, wrt = self.inquiry.subject, self.inquiry.wrt
         most = _MOST_BLAMED if self.inquiry.call.is_general else _MOST_BLAMED_WITH_CUTS
-        if self.failed >= most and not trial.is_listed:
+        if self.failed >= most and not (trial.is_listed or self._has_marks):
             self.failed += 1
             return
         found = culprit(call := subject.call(trial.inputs, wrt))
@@ -64,6 +67,8 @@ class Finiteness:
                 self.report.notes.append(f"{trial.name}: {fault}, but only where XLA fuses ops")
             self._is_fused = True
             return
+        if found is None and trial.inputs is not self.inquiry.feed and self._has_marks:
+            return
         self.failed += 1
         key = found and (found.site, found.name)
         if trial.is_listed or key not in self._named:
@@ -71,6 +76,11 @@ class Finiteness:
         self._named.add(key)
         if found:
             self._first.setdefault(key, (found, trial.inputs))
+
+    @functools.cached_property
+    def _has_marks(self) -> bool:
+        """Whether NaNs or infinities mark parts of the feed, which a trial may then uncover."""
+        return not all(np.isfinite(x).all() for x in self.inquiry.feed.values())
 
     def summary(self) -> tuple[list[str], list[dict[str, Any]]]:
         """The lines of the failure, and a small feed for each of the first culprits."""

@@ -50,18 +50,27 @@ class _Mask:
                 return f"from {total(base):.6g} to {total(outcome):.6g}"
             return None
 
-        rng = np.random.default_rng(0)
-        for other in filter(self._is_elementwise, self._axes):
+        rng, covered = np.random.default_rng(0), self._covered()
+        for other in filter(self._is_elementwise, covered):
             role, hidden = inquiry.roles[other], self._spread(other) == 0
             for x in (role.draw(rng, 2) for _ in range(3)):
                 if text := change({other: np.where(hidden, x, role.given)}):
                     yield f"where {name} is 0, {other} still changes the loss, {text}"
         can_be_padded = self._is_mask and not inquiry.batch.is_ragged and base.value.size == 1
-        if can_be_padded and (text := change(self._padded())):
+        if can_be_padded and len(covered) == len(self._axes) and (text := change(self._padded())):
             yield (
                 f"padding that {name} masks changes the loss, {text} at twice the length; divide "
                 f"by the sum of {name}, not by its size"
             )
+
+    def _covered(self) -> list[str]:
+        """The inputs that it is for. Of a loss with several heads, it may mask only one."""
+        inquiry, met = self._inquiry, set[str]()
+        for node in inquiry.graph.nodes:
+            arrays = [x for x in node.inputs if getattr(inquiry.graph.types[x], "size", 1) > 1]
+            if self._name in (names := set[str]().union(*(inquiry.sources[x] for x in arrays))):
+                met |= names
+        return [name for name in self._axes if name in met or met.isdisjoint(inquiry.wrt)]
 
     def _padded(self) -> Arrays:
         feed, zeros = self._inquiry.feed, np.zeros_like(self._weights)
@@ -88,8 +97,19 @@ class _Mask:
         slices = (x for x in graph.nodes if x.primitive.kind is Kind.SLICE and x.inputs[0] in own)
         if any(x.outputs[0] not in own for x in slices):
             return False  # It is shifted against the other inputs, as for the next token.
+        if self._weighs_by_its_complement(own):
+            return False
         is_square = any(getattr(x, "shape", ())[:2] == (size, size) for x in graph.types)
         return self._is_mask or not is_square
+
+    def _weighs_by_its_complement(self, own: set[int]) -> bool:
+        """As an inpainting loss does, in which the holes count too."""
+        graph, sources = self._inquiry.graph, self._inquiry.sources
+        flips = (x for x in graph.nodes if x.name in ("sub", "not") and x.inputs[-1] in own)
+        flipped = (x.outputs[0] for x in flips if sources[x.outputs[0]] == {self._name})
+        complement = forms.later(graph, flipped)
+        products = (x for x in graph.nodes if x.name == "mul" and complement.intersection(x.inputs))
+        return any(not sources[x.outputs[0]].isdisjoint(self._inquiry.wrt) for x in products)
 
     def _is_elementwise(self, name: str) -> bool:
         """False for the input of a network or a filter, where a position sees its neighbours."""

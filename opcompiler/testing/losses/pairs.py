@@ -30,12 +30,14 @@ class Pair(NamedTuple):
         """The predictions that might stand for `shares`: the same numbers, or their logits."""
         role = inquiry.roles[self.prediction]
         low, high = role.bounds or (role.given.min(), role.given.max())
-        if role.bounds or role.takes(shares):
+        if low <= shares.min() <= shares.max() <= high if role.bounds else role.takes(shares):
             yield role.fit(shares)
         if low < 0 < high and role.kind != PROBABILITIES and 0 <= shares.min() <= shares.max() <= 1:
             with np.errstate(divide="ignore"):
-                logits = np.log(shares) - (np.log1p(-shares) if self.class_axis is None else 0)
-            yield role.fit(np.clip(logits, -sure, sure))
+                of_a_softmax, of_a_sigmoid = np.log(shares), np.log(shares) - np.log1p(-shares)
+            yield role.fit(np.clip(of_a_sigmoid, -sure, sure))
+            if self.class_axis is not None and not is_binary(shares):
+                yield role.fit(np.maximum(of_a_softmax, -sure))
 
 
 def pair_of(inquiry: Inquiry) -> Pair | None:
@@ -45,7 +47,7 @@ def pair_of(inquiry: Inquiry) -> Pair | None:
     if len(names) != 2 or not learners or inquiry.roles[names[0]].is_fixed:
         return None
     x, y = (inquiry.feed[name] for name in names)
-    if not x.size or inquiry.enters_a_model(names[0]):
+    if not (x.size and np.isfinite(y).all()) or inquiry.enters_a_model(names[0]):
         return None
     if np.squeeze(x).shape == np.squeeze(y).shape:
         axis = inquiry.roles[names[1]].class_axis if x.shape == y.shape else None

@@ -140,7 +140,9 @@ class Precision:
         if inquiry.batch.is_ragged or all(roles[name].given.ndim < least for name in axes):
             return {}
         feed = inquiry.feed
-        return feed | {name: np.repeat(feed[name], times, axis) for name, axis in axes.items()}
+        return feed | {
+            name: np.concatenate([feed[name]] * times, axis) for name, axis in axes.items()
+        }
 
 
 def _largest(graph: Graph) -> int:

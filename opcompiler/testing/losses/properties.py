@@ -26,7 +26,7 @@ def _least_at_target(inquiry: Inquiry) -> Iterator[str]:
     readings = list(pair.readings(inquiry, pair.shares, sure=30)) if pair else []
     if not (pair and readings):
         raise InvalidValueError(
-            "least_at_target needs one prediction, and one target of its shape or with its class "
+            "least_at_target needs one batch of predictions, and one of targets or class "
             "numbers; name the prediction in wrt, its role, and any mask in weights"
         )
     name, feed, rng = pair.prediction, inquiry.feed, np.random.default_rng(0)

@@ -10,7 +10,7 @@ from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.core.context import HostArray
 from opcompiler.lowering.tracing.blame.graph import is_float
 from opcompiler.testing import sequences
-from opcompiler.testing.guesses import is_binary, is_whole, says
+from opcompiler.testing.guesses import is_binary, is_named_as_a_parameter, is_whole, says
 from opcompiler.testing.losses.batches import Batch
 from opcompiler.testing.subjects import Subject
 
@@ -140,17 +140,23 @@ def roles_of(
 def _is_data(subject: Subject, name: str) -> bool:
     """False for parameters, settings, and integers that give sizes or positions."""
     x = subject.inputs[name]
-    if name in subject.stored or sequences.is_offsets(name) or not (x.ndim and x.size):
+    if name in subject.stored or sequences.is_offsets(name) or is_named_as_a_parameter(name):
         return False
+    if not x.size or np.iscomplexobj(x):
+        return False
+    if not x.ndim:
+        return not any(y.ndim for y in subject.inputs.values())
     return is_float(x) or not says(name, _COUNTS)
 
 
 def _guess(name: str, x: HostArray, learns: bool, others: int, by_values: bool) -> str:
     # A mask that has only one input beside it is what that input should predict.
-    is_mask = says(name, "mask valid") and is_binary(x) and others > 1
+    is_mask = (
+        says(name, "mask valid") and not says(name, "pad padding") and is_binary(x) and others > 1
+    )
     if x.min() >= 0 and not learns and (is_mask or says(name, "weight")):
         return WEIGHTS
-    if not is_float(x) or "[" in name:
+    if not is_float(x):
         return ""
     if says(name, "logit"):
         return LOGITS

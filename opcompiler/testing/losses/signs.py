@@ -80,6 +80,10 @@ class _Judge:
         name, role = pair.prediction, self._inquiry.roles[pair.prediction]
         right = list(pair.readings(self._inquiry, pair.shares))[reading]
         bar = self._loss({name: right}) - self._margin
+        # Two things that both learn may be meant to be unrelated. Opposites are then no better.
+        both_learn = pair.target in self._inquiry.wrt and role.takes(-right) and right.min() < 0
+        if both_learn and not self._loss({name: role.fit(-right)}) < bar:
+            return False
         if right.ndim and self._loss({name: role.fit(_in_opposite_order(right))}) < bar:
             return True
         shifts = [role.draw(self._rng).astype(np.float64) - role.draw(self._rng) for _ in range(4)]

@@ -12,6 +12,10 @@ from opcompiler.testing.losses.roles import LOGITS, PROBABILITIES
 
 
 def misplaced_softmax(inquiry: Inquiry) -> Iterator[str]:
+    for name, role in inquiry.roles.items():
+        x = role.given
+        if role.kind == PROBABILITIES and (outside := x[(x < 0) | (x > 1)]).size:
+            yield f"{name} is named as probabilities, but the feed has {outside[0]} in it"
     yield from _squashed_twice(inquiry)
     yield from _clipped_logits(inquiry)
     yield from _wrong_axis(inquiry)
@@ -147,10 +151,14 @@ def _wrong_axis(inquiry: Inquiry) -> Iterator[str]:
         classes = pair.class_axis if pair and pair.prediction == name else None
         if len(shape) < 2 or len(axes) != 1 or len(along := axes.pop()) != 1:
             continue
-        is_unlike = classes is not None and shape[classes] != shape[along[0]]
-        if is_unlike or (
-            along == (0,) and shape[0] > 1 and (classes is not None or shape[0] != shape[1])
-        ):
+        if classes is not None:
+            is_wrong = along == (0,) or shape[classes] != shape[along[0]]
+        else:  # With nothing of its shape to match, it may weigh the examples.
+            is_matched = any(
+                inquiry.feed[x].shape == shape for x in inquiry.batch.names if x != name
+            )
+            is_wrong = along == (0,) and shape[0] != shape[1] and is_matched
+        if is_wrong:
             where = "the batch" if along == (0,) else f"axis {along[0]}"
             found = "" if classes is None else f", but the classes are along axis {classes}"
             yield f"{sums[0].site.describe('a softmax')} normalises {name} over {where}{found}"
