@@ -1,6 +1,6 @@
 """Counts the planted bugs that each checker finds in the tests' collection of losses.
 
-    python benchmarks/checkers.py    # The row for PyTorch needs torch beside JAX.
+    python benchmarks/checkers.py [LOSS ...]    # The row for PyTorch needs torch beside JAX.
 
 A bug counts only if the checker passes the correct version of its loss.
 """
@@ -86,11 +86,11 @@ def passes(checker, loss, bug=None):
     return True
 
 
-def row(name, checker):
+def row(name, checker, losses):
     if checker is by_torch and importlib.util.find_spec("torch") is None:
         return [name, "skipped: needs torch", "", ""]
     trusted, seconds = [], []
-    for loss in LOSSES:
+    for loss in losses:
         jax.clear_caches()
         start = time.perf_counter()
         trusted += [loss] if passes(checker, loss) else []
@@ -98,12 +98,13 @@ def row(name, checker):
     found = sum(not passes(checker, loss, bug) for loss in trusted for bug in loss.bugs)
     return [
         name,
-        f"{found} of {sum(len(loss.bugs) for loss in LOSSES)}",
-        f"{len(LOSSES) - len(trusted)} of {len(LOSSES)}",
+        f"{found} of {sum(len(loss.bugs) for loss in losses)}",
+        f"{len(losses) - len(trusted)} of {len(losses)}",
         f"{np.median(seconds):.1f} s, {max(seconds):.1f} s",
     ]
 
 
 if __name__ == "__main__":
     heading = ["Checker", "Bugs found", "False alarms", "Time for a loss: median, worst"]
-    print_table(heading, (row(*pair) for pair in CHECKERS.items()))
+    chosen = [loss for loss in LOSSES if loss.name in sys.argv[1:]] or LOSSES
+    print_table(heading, (row(*pair, chosen) for pair in CHECKERS.items()))

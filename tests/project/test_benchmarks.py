@@ -73,3 +73,10 @@ def test_a_job_whose_results_differ_from_the_peers_has_no_row(tmp_path):
     result = run("jobs.py", peer(tmp_path, 1.1), "--scale=0.001", "--only", "memory")
     assert "Not equal to tolerance" in result.stderr
     assert "Memory" not in result.stdout
+
+
+@pytest.mark.heavy
+def test_checkers_are_scored_on_the_same_bugs():
+    ours, _, by_jax, *_ = rows_of(run("checkers.py", "rmse"))
+    assert "| 2 of 2 | 0 of 1 |" in ours
+    assert "| 0 of 2 | 0 of 1 |" in by_jax
