@@ -1,5 +1,9 @@
 """The dialects. Every op is defined by the `op` decorator of one of them."""
 
+import importlib
+import pkgutil
+import sys
+
 from opcompiler.lowering.core.registry import Dialect
 
 # XShape holds no data, but its shape would need the true number of rows of a padded batch.
@@ -23,3 +27,9 @@ TF = Dialect("TensorFlow", prefix="tf.", inputs=None, outputs=["output"])
 OC = Dialect("Of no framework", prefix="oc.")
 
 USERS = Dialect("Defined by users", scratch=PADDLE.scratch)  # One may stand in for Paddle's.
+
+
+def import_families(package: str) -> None:
+    """Registers a dialect's ops, which lie in a file for each family."""
+    for family in pkgutil.iter_modules(sys.modules[package].__path__):
+        importlib.import_module(f"{package}.{family.name}")

@@ -243,8 +243,15 @@ def record(name, records):
 
 def check(name):
     """Asserts that a script or a call gives what was recorded."""
-    expected = json.loads((CASES / "fluid.json").read_text("utf-8"))[name]
-    got = outcome(name)
+    compare(outcome(name), recorded("fluid.json")[name])
+
+
+def recorded(name):
+    return json.loads((CASES / name).read_text("utf-8"))
+
+
+def compare(got, expected):
+    """Asserts that two results of `afresh` agree."""
     assert got["parameters"] == expected["parameters"]
     assert len(got["values"]) == len(expected["values"])
     for i, theirs in enumerate(expected["values"]):

@@ -1,25 +1,5 @@
 """Caffe2's ops, named `caffe2.*`. Importing this package registers them."""
 
-from opcompiler.lowering.ops.caffe2 import (
-    activations,
-    convolution,
-    elementwise,
-    fills,
-    linalg,
-    losses,
-    normalization,
-    reductions,
-    shapes,
-)
+from opcompiler.lowering.ops.dialects import import_families
 
-__all__ = [
-    "activations",
-    "convolution",
-    "elementwise",
-    "fills",
-    "linalg",
-    "losses",
-    "normalization",
-    "reductions",
-    "shapes",
-]
+import_families(__name__)

@@ -1,5 +1,5 @@
 """Ops that no source framework has, named `oc.*`. Importing this package registers them."""
 
-from opcompiler.lowering.ops.oc import control, losses, packing, sparse, tensor_attributes, training
+from opcompiler.lowering.ops.dialects import import_families
 
-__all__ = ["control", "losses", "packing", "sparse", "tensor_attributes", "training"]
+import_families(__name__)

@@ -1,10 +1,7 @@
 """Paddle's ops, a file for each family. Importing this package registers them."""
 
-import importlib
-import pkgutil
-
+from opcompiler.lowering.ops.dialects import import_families
 from opcompiler.lowering.ops.paddle import scalars
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+import_families(__name__)
 scalars.register_without_scalars()

@@ -1,37 +1,5 @@
 """TensorFlow 1's ops, named `tf.*`. Importing this package registers them."""
 
-from opcompiler.lowering.ops.tf import (
-    activations,
-    convolution,
-    creation,
-    elementwise,
-    graph,
-    images,
-    indexing,
-    linalg,
-    losses,
-    normalization,
-    overrides,
-    reductions,
-    shapes,
-    slicing,
-    tensor_arrays,
-)
+from opcompiler.lowering.ops.dialects import import_families
 
-__all__ = [
-    "activations",
-    "convolution",
-    "creation",
-    "elementwise",
-    "graph",
-    "images",
-    "indexing",
-    "linalg",
-    "losses",
-    "normalization",
-    "overrides",
-    "reductions",
-    "shapes",
-    "slicing",
-    "tensor_arrays",
-]
+import_families(__name__)

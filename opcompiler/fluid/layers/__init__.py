@@ -1,27 +1,18 @@
 """Paddle 1.8's layers. Those of `opcompiler.layers` are here too, and take the same calls."""
 
+import importlib
+import pkgutil
 import sys
 
 from opcompiler import layers as _layers
 from opcompiler.building.versions import as_fluid
 from opcompiler.fluid._modules import explaining
-from opcompiler.fluid.layers import (
-    _detection,
-    _images,
-    _normalization,
-    _reordered,
-    _sequences,
-    _table,
-    _tensors,
-    _training,
-)
+from opcompiler.fluid.layers import _table, _training
 from opcompiler.layers import control_flow as _control_flow
 
-# A later module's layer takes the place of an earlier one's. `__init__.pyi` lists the outcome.
-_MODULES = (
-    *(_layers, _control_flow, _detection, _images, _normalization),
-    *(_reordered, _sequences, _tensors, _training),
-)
+# A file's `__all__` lists its layers, which replace shared ones. `__init__.pyi` lists the outcome.
+_FILES = [importlib.import_module(f"{__name__}.{x.name}") for x in pkgutil.iter_modules(__path__)]
+_MODULES = [_layers, _control_flow, *(x for x in _FILES if "__all__" in vars(x))]
 _LAYERS = _table.LAYERS | {name: getattr(x, name) for x in _MODULES for name in x.__all__}
 _LAYERS = {name: x if isinstance(x, type) else as_fluid(x) for name, x in _LAYERS.items()}
 globals().update(_LAYERS, _decay_step_counter=as_fluid(_training._decay_step_counter))
