@@ -35,6 +35,8 @@ class VarType(enum.IntEnum):
     UINT8 = 20
     INT8 = 21
     BF16 = 22
+    COMPLEX64 = 23
+    COMPLEX128 = 24
 
     @property
     def dtype(self) -> DType:
@@ -54,6 +56,8 @@ _BY_CODE: dict[int, DType] = {
     VarType.FP16: np.dtype(np.float16),
     VarType.FP32: np.dtype(np.float32),
     VarType.FP64: np.dtype(np.float64),
+    VarType.COMPLEX64: np.dtype(np.complex64),
+    VarType.COMPLEX128: np.dtype(np.complex128),
 }
 DTYPES = {dtype: dtype for dtype in _BY_CODE.values()}
 """The dtypes that programs hold, each with the one object that stands for it."""
@@ -81,6 +85,15 @@ def natural_dtype(value: object, array: NDArray[Any]) -> DType:
 
 def is_floating(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == ml_dtypes.bfloat16
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether values of that dtype can have a gradient."""
+    return is_floating(dtype) or is_complex(dtype)
 
 
 def as_shape(sizes: Iterable[int | None]) -> Shape:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import as_dtype, format_type, is_floating
+from opcompiler.ir.dtypes import as_dtype, format_type, is_inexact
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.program import Operator, built_at
 from opcompiler.lowering.core import context, registry
@@ -113,7 +113,7 @@ def call(
 
 
 def _detached(x: jax.Array) -> jax.Array:
-    return lax.stop_gradient(x) if is_floating(x.dtype) else x
+    return lax.stop_gradient(x) if is_inexact(x.dtype) else x
 
 
 def with_gradient(rule: registry.Gradient, op: Operator, inputs: Values, outputs: Values) -> Values:
@@ -130,7 +130,7 @@ def with_gradient(rule: registry.Gradient, op: Operator, inputs: Values, outputs
         try:
             # JAX has no number for the cotangent of an integer.
             given = {
-                k: cotangents[k] if is_floating(x.dtype) else x * 0 for k, x in saved[1].items()
+                k: cotangents[k] if is_inexact(x.dtype) else x * 0 for k, x in saved[1].items()
             }
             grads = rule(op, *saved, given)
         except Exception as error:

@@ -6,7 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from opcompiler.ir.dtypes import DTYPES, FREE, DType, as_dtype, fits, format_type, is_floating
+from opcompiler.ir.dtypes import (
+    DTYPES,
+    FREE,
+    DType,
+    as_dtype,
+    fits,
+    format_type,
+    is_complex,
+    is_floating,
+)
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.lowering.core.registry import Values
 from opcompiler.lowering.planning.plan import Plan, Source
@@ -74,8 +83,13 @@ def _on_mesh(x: Any, mesh: OnMesh) -> Any:
 
 
 def as_declared(value: Any, source: Source) -> Any:
-    """An array must have the declared dtype. Python's numbers and lists have none, and take it."""
+    """An array must have the declared dtype. Python's numbers and lists have none, and take it.
+
+    The content of a file, as `bytes`, is a vector of uint8.
+    """
     dtype = source.variable.dtype
+    if isinstance(value, bytes):
+        value = np.frombuffer(value, np.uint8)
     if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
         if value.dtype == "int32" and dtype == "int64" and isinstance(value, jax.Array):
             return value.astype(dtype)  # Outside 64-bit mode, JAX has no other way to hold it.
@@ -119,6 +133,8 @@ def declared_type(
 
 
 def _holds(dtype: DType, values: Any) -> bool:
+    if is_complex(dtype) or is_complex(values.dtype):
+        return is_complex(dtype)
     if is_floating(dtype):
         return True
     return bool(np.isfinite(values).all() and (values.astype(dtype) == values).all())

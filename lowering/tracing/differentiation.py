@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.dtypes import is_complex, is_inexact
 from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.core.call import explain, label
@@ -77,13 +77,13 @@ def backward(interpreter: Interpreter, step: Backward) -> Values:
         child.hooks = [*interpreter.hooks, *traced]
         child.run(step.forward)
         live = [name for name in targets if name in step.varying and name not in step.stopped]
-        return _floating({name: child.values.get(name) for name in live}), child.progress
+        return _inexact({name: child.values.get(name) for name in live}), child.progress
 
-    variables = _floating({name: values[name] for name in inputs if name not in inner})
+    variables = _inexact({name: values[name] for name in inputs if name not in inner})
     zeros = [probe.zeros for probe in probes]
     if not inner.isdisjoint(inputs):
         types = jax.eval_shape(forward, variables, zeros)[1].values
-        made = _floating({name: types.get(name) for name in inputs if name in inner})
+        made = _inexact({name: types.get(name) for name in inputs if name in inner})
         variables |= {name: jnp.zeros(x.shape, x.dtype) for name, x in made.items()}
 
     with _blaming(op):
@@ -95,7 +95,9 @@ def backward(interpreter: Interpreter, step: Backward) -> Values:
         values.update(forward_pass.values)
         with jax.named_scope(label(op)):
             cotangents = _cotangents(interpreter, op, results)
-        grads, seen = pull_back(cotangents)  # It waits if the host works out an op's gradient.
+        # It waits if the host works out an op's gradient.
+        grads, seen = pull_back(_conjugated(cotangents))
+        grads = _conjugated(grads)
     progress.values.update(forward_pass.values)
     for probe, cotangent in zip(probes, seen, strict=True):
         probe.report(cotangent, progress)
@@ -133,9 +135,14 @@ def _matched(op: Operator, target: Any, cotangent: Any, progress: Progress) -> j
     return resized(rows, target.shape[0])
 
 
-def _floating(values: Mapping[str, Any]) -> Values:
+def _inexact(values: Mapping[str, Any]) -> Values:
     """The arrays that can have a gradient."""
-    return {k: rows_of(x) for k, x in values.items() if x is not None and is_floating(x.dtype)}
+    return {k: rows_of(x) for k, x in values.items() if x is not None and is_inexact(x.dtype)}
+
+
+def _conjugated(values: Values) -> Values:
+    """The frameworks' gradient of a complex number is the conjugate of JAX's."""
+    return {k: x.conj() if is_complex(x.dtype) else x for k, x in values.items()}
 
 
 def _gradient_of(x: Any, rows: jax.Array | None) -> Any:
@@ -157,7 +164,7 @@ def _blaming(op: Operator) -> Iterator[None]:
 
 def _stop_gradients(x: jax.Array, stops: tuple[bool, ...]) -> jax.Array:
     """Stops some of the nested gradients that pass through `x`; `stops` has the innermost first."""
-    if not any(stops) or not is_floating(x.dtype):
+    if not any(stops) or not is_inexact(x.dtype):
         return x
     if all(stops):
         return lax.stop_gradient(x)

@@ -10,7 +10,7 @@ from opcompiler.building.block import Block
 from opcompiler.building.marks import new_operator
 from opcompiler.building.validation import check_type
 from opcompiler.building.variable import Names, Variable, names_of
-from opcompiler.ir.dtypes import FREE, fits, is_floating
+from opcompiler.ir.dtypes import FREE, fits, is_inexact
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 from opcompiler.ir.passes import downstream, upstream
 from opcompiler.lowering.core.call import explain
@@ -76,7 +76,7 @@ def append_backward(
 
 
 def _may_be_floating(variable: Variable) -> bool:
-    return variable.dtype is None or is_floating(variable.dtype)
+    return variable.dtype is None or is_inexact(variable.dtype)
 
 
 def _variables(given: Any, name: str) -> list[Variable]:

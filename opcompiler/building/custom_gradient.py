@@ -9,7 +9,7 @@ from opcompiler.building import unique_name
 from opcompiler.building.defaults import data, program_guard
 from opcompiler.building.program import Program
 from opcompiler.building.variable import Variable
-from opcompiler.ir.dtypes import format_type, is_floating
+from opcompiler.ir.dtypes import format_type, is_inexact
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError, suggestion
 from opcompiler.ir.program import Operator, Slots
 from opcompiler.lowering.core import context, registry
@@ -83,7 +83,7 @@ def _apply(
     pairs = [
         (name, grad)
         for name, grad in zip(reads, grads, strict=True)
-        if grad is not None and is_floating(inputs[name].dtype)
+        if grad is not None and is_inexact(inputs[name].dtype)
     ]
     plan = make_plan(program.global_block(), feed, [grad.name for _, grad in pairs], detach=True)
     caller = Caller()

@@ -37,7 +37,7 @@ def check_variable_and_dtype(
     if not isinstance(input, Variable) or input.dtype is None or input._value is not None:
         return
     given = [expected_dtype] if isinstance(expected_dtype, str) else expected_dtype
-    # Paddle's lists name dtypes that no program here holds, such as complex64.
+    # Paddle's lists name dtypes that no program here holds, such as uint32.
     names = dict.fromkeys(t if isinstance(t, str) else as_dtype(t).name for t in given)
     if input.dtype.name not in names:
         _refuse(op_name, f"{input_name} = {input!r}", " or ".join(names), extra_message)

@@ -24,15 +24,16 @@ def cases_of(framework):
 
 
 def array(tensor):
-    """JSON has no NaN or infinity, so those are written as text."""
-    data = [float(x) if isinstance(x, str) else x for x in tensor["data"]]
+    """JSON has no NaN or infinity, and no complex numbers, so those are written as text."""
+    number = complex if tensor["dtype"].startswith("complex") else float
+    data = [number(x) if isinstance(x, str) else x for x in tensor["data"]]
     return np.array(data, tensor["dtype"]).reshape(tensor["shape"])
 
 
 def tensor(value):
     array, lengths = np.array(value), lengths_of(value)
     data = [float(str(x)) if array.dtype.kind == "f" else x.item() for x in array.ravel()]
-    data = [x if math.isfinite(x) else str(x) for x in data]
+    data = [x if not isinstance(x, complex) and math.isfinite(x) else str(x) for x in data]
     ragged = {"lengths": lengths} if lengths else {}
     return {"dtype": array.dtype.name, "shape": list(array.shape), **ragged, "data": data}
 
@@ -54,7 +55,7 @@ def first_output(case):
 def compare(name, got, want, case):
     got = np.asarray(got)
     assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{name}: {got.dtype}{got.shape}"
-    if want.dtype.kind == "f":
+    if want.dtype.kind in "fc":
         np.testing.assert_allclose(got, want, case["rtol"], case["atol"], err_msg=name)
     else:
         np.testing.assert_array_equal(got, want, err_msg=name)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.dtypes import is_inexact
 
 
 @jax.custom_jvp
@@ -26,7 +26,7 @@ def with_gradient_of(surrogate: Array, value: Array) -> Array:
 
     The surrogate's own value is never used, so XLA does not compute it.
     """
-    if not is_floating(value.dtype):
+    if not is_inexact(value.dtype):
         return value
     result: Array = _first_with_tangent_of_second(lax.stop_gradient(value), surrogate)
     return result
