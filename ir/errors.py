@@ -52,7 +52,19 @@ class UnsupportedOpError(Error, NotImplementedError, ValueError):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """Returns " (did you mean 'x'?)" for the known name nearest to `name`, if one is near."""
+    """Returns " (did you mean 'x'?)" for a known name of which `name` is a likely misspelling."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f" (did you mean {by_lower_case[nearest[0]]!r}?)" if nearest else ""
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case)
+    meant = next((x for x in nearest if _is_a_slip(name.lower(), x)), None)
+    return "" if meant is None else f" (did you mean {by_lower_case[meant]!r}?)"
+
+
+def _is_a_slip(typed: str, meant: str) -> bool:
+    """Whether they are a keystroke apart, or two in a long word. Another digit is another name."""
+    steps = difflib.SequenceMatcher(None, typed, meant).get_opcodes()
+    changes = [(typed[a:b], meant[c:d]) for kind, a, b, c, d in steps if kind != "equal"]
+    if any(old.isdigit() and new.isdigit() for old, new in changes):
+        return False
+    keystrokes = sum(max(len(old.strip("_")), len(new.strip("_"))) for old, new in changes)
+    is_swap, is_long = sorted(typed) == sorted(meant), len(typed.rpartition(".")[2]) >= 10
+    return keystrokes <= 1 + (is_swap or is_long)

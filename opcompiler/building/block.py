@@ -127,6 +127,13 @@ class Block(ir.Block[Variable]):
                     self.append_op("cast", {"X": name}, {"Out": name}, {"out_dtype": dtype})
         return op
 
+    def _clone_variable(self, var: Variable, force_persistable: bool = True) -> Variable:
+        """Declares another program's variable here too. As state, the two are one in a scope."""
+        stored, fields = force_persistable or var.persistable, (var.name, var.shape, var.dtype)
+        return self.create_var(
+            *fields, persistable=stored, is_data=var.is_data, lod_level=var.lod_level
+        )
+
     def iter_parameters(self) -> Iterator[Variable]:
         return iter(self.all_parameters())
 

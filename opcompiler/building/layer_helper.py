@@ -26,7 +26,7 @@ class ParamAttr:
     learning_rate: float = 1.0
     regularizer: Callable[[Variable], Variable] | None = None  # Gives a term of its gradient.
     trainable: bool = True
-    do_model_average: bool | None = None  # For code from Paddle. Nothing here averages models.
+    do_model_average: bool | None = None  # If False, fluid's moving averages leave it out.
 
 
 ParamAttrLike: TypeAlias = ParamAttr | Initializer | str | bool | None
@@ -42,13 +42,6 @@ def as_param_attr(attr: ParamAttrLike) -> ParamAttr:
     if isinstance(attr, ParamAttr):
         return attr
     raise InvalidTypeError(f"expected a ParamAttr, a name or an initializer, got {attr!r}")
-
-
-def regularizer_of(parameter: Variable) -> Any:
-    """The one that its ParamAttr gave. A clone finds it through the startup program."""
-    startup = parameter.block.program._startup
-    twin = startup.global_block().vars.get(parameter.name) if startup else None
-    return getattr(parameter, "regularizer", getattr(twin, "regularizer", None))
 
 
 class LayerHelper:
@@ -192,14 +185,14 @@ class LayerHelper:
             parameter.is_parameter = True
             parameter.stop_gradient = stop_gradient or not attr.trainable
             parameter.learning_rate = float(attr.learning_rate)
+            parameter.regularizer = attr.regularizer
+            parameter.do_model_average = attr.do_model_average
             startup = self.startup_program.global_block()
             # Two main programs may share a parameter, and one startup program.
             if startup is parameter.block or not startup.has_var(name):
                 usual = Xavier() if is_floating(dtype) and not is_bias else Constant(0)
                 initializer = attr.initializer or default_initializer or usual
                 self.set_variable_initializer(parameter, initializer)
-            for declared in parameter, startup.vars[name]:
-                vars(declared)["regularizer"] = attr.regularizer
         return parameter
 
     def get_parameter(self, name: str) -> Variable:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol, Self
 
 from opcompiler.building.block import Block
+from opcompiler.building.marks import training_only
 from opcompiler.building.variable import Names, names_of
 from opcompiler.ir import passes, text
 from opcompiler.ir import program as ir
@@ -34,6 +36,7 @@ class Program(ir.Program[Block]):
         self._home: Home | None = None
         self._startup: Program | None = None  # The one that gives its state first values.
         self._lineage = object()  # Shared with its copies.
+        self._loaders: tuple[Any, ...] = ()  # fluid's, which feed it once they are started.
         self._compiled: tuple[object, object, dict[Any, Any]] = None, None, {}
 
     def _new_block(self) -> Block:
@@ -67,10 +70,18 @@ class Program(ir.Program[Block]):
     def with_ops(self, ops: Iterable[ir.Operator], dropped: Iterable[str] = ()) -> Self:
         copy = super().with_ops(ops, dropped)
         copy._home, copy._startup = self._home, self._startup
-        copy._lineage = self._lineage
-        for name, variable in copy.global_block().vars.items():
-            variable._version = self.global_block().vars[name]._version
+        copy._lineage, copy._loaders = self._lineage, self._loaders
+        for name, variable in copy.global_block().vars.items():  # With what layers noted on them.
+            vars(variable).update(vars(self.global_block().vars[name]) | vars(variable))
         return copy
+
+    def _optimized_guard(self, param_and_grads: object) -> AbstractContextManager[None]:
+        """As in Paddle 1, a clone for testing leaves out the ops that are built inside."""
+        return training_only()
+
+    def _lr_schedule_guard(self, is_with_opt: bool = False) -> AbstractContextManager[None]:
+        """The same, for a learning rate."""
+        return training_only()
 
     def clone(self, for_test: bool = False) -> Self:
         """A copy. One for testing has no gradients or updates from them, and has `is_test` set."""

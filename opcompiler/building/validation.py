@@ -36,11 +36,23 @@ def check_variable_and_dtype(
     check_type(input, input_name, Variable, op_name, extra_message)
     if not isinstance(input, Variable) or input.dtype is None or input._value is not None:
         return
+    check_dtype(input.dtype, f"{input_name} = {input!r}", expected_dtype, op_name, extra_message)
+
+
+def check_dtype(
+    input_dtype: DTypeLike,
+    input_name: str,
+    expected_dtype: Iterable[DTypeLike],
+    op_name: str,
+    extra_message: str = "",
+) -> None:
+    """Raises unless `input_dtype` is one of the dtypes."""
     given = [expected_dtype] if isinstance(expected_dtype, str) else expected_dtype
     # Paddle's lists name dtypes that no program here holds, such as uint32.
     names = dict.fromkeys(t if isinstance(t, str) else as_dtype(t).name for t in given)
-    if input.dtype.name not in names:
-        _refuse(op_name, f"{input_name} = {input!r}", " or ".join(names), extra_message)
+    if (found := as_dtype(input_dtype).name) not in names:
+        described = input_name if found in input_name else f"{input_name} is {found}"
+        _refuse(op_name, described, " or ".join(names), extra_message)
 
 
 def _refuse(op_name: str, found: str, expected: str, extra: str) -> None:

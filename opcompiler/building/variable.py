@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import numbers
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -25,11 +26,34 @@ class VarDesc:
     VarType = VarType
 
 
+class _OptimizeAttr(dict[str, float]):
+    """A parameter's `learning_rate`, as the dict in which Paddle keeps it."""
+
+    def __init__(self, parameter: Variable) -> None:
+        super().__init__(learning_rate=parameter.learning_rate)
+        self._parameter = parameter
+
+    def __setitem__(self, key: str, value: object) -> None:
+        if key != "learning_rate" or not isinstance(value, numbers.Real):
+            raise InvalidValueError(
+                f"optimize_attr holds a number as 'learning_rate', got {key!r}: {value!r}"
+            )
+        self._parameter.learning_rate = float(value)
+        super().__setitem__(key, float(value))
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self[key] = value
+
+
 class Variable(ir.Variable):
     """A tensor in a program. Python's arithmetic, comparisons and indexing on it append ops."""
 
     block: Block
     type = VarType.LOD_TENSOR
+    regularizer: Any = None  # Gives a term of this parameter's gradient.
+    do_model_average: bool | None = None  # If False, moving averages leave this parameter out.
+    _takes_any_shape = False  # Paddle 1 does not check what is fed to `layers.data`.
     _value: Any = None  # Only in eager mode.
     _version: registry.Version = versions.USUAL  # Python's operators on it follow this Paddle.
 
@@ -46,6 +70,15 @@ class Variable(ir.Variable):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self.stop_gradient = not value
+
+    @property
+    def optimize_attr(self) -> Mapping[str, float]:
+        """Paddle's way to read and set `learning_rate`."""
+        return _OptimizeAttr(self)
+
+    @optimize_attr.setter
+    def optimize_attr(self, value: Mapping[str, float]) -> None:
+        _OptimizeAttr(self).update(value)
 
     @property
     def ndim(self) -> int | None:

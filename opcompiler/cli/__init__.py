@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from opcompiler.cli import debug, inspecting, models, ops
+from opcompiler.cli import debug, inspecting, models, ops, python
 from opcompiler.ir.errors import Error
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(debug.dump)
 app.command()(debug.diff)
 app.command()(models.strip)
 app.command()(ops.ops)
+app.command(context_settings=python.PASSING_ON)(python.python)
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from opcompiler.building.defaults import (
 from opcompiler.building.layer_helper import ParamAttr
 from opcompiler.building.marks import name_scope
 from opcompiler.building.program import Program
+from opcompiler.building.validation import check_dtype as _check_dtype
 from opcompiler.building.validation import check_type, check_variable_and_dtype
 from opcompiler.building.variable import VarDesc, Variable
 from opcompiler.building.versions import as_fluid as _as_fluid
@@ -81,7 +82,12 @@ contrib = _module(
 )
 core = _module("core", CPUPlace, CUDAPlace, LoDTensor, Scope, VarDesc, is_compiled_with_cuda)
 data_feeder = _module(
-    "data_feeder", DataFeeder, check_type, check_variable_and_dtype, convert_dtype=_convert_dtype
+    "data_feeder",
+    DataFeeder,
+    _check_dtype,
+    check_type,
+    check_variable_and_dtype,
+    convert_dtype=_convert_dtype,
 )
 framework = _module(
     "framework",

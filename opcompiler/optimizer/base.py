@@ -16,7 +16,6 @@ from opcompiler.building.defaults import (
     default_startup_program,
     program_guard,
 )
-from opcompiler.building.layer_helper import regularizer_of
 from opcompiler.building.marks import name_scope, training_only
 from opcompiler.building.program import Program
 from opcompiler.building.variable import Names, Variable, names_of
@@ -85,7 +84,7 @@ class Optimizer(abc.ABC):
         updates = []
         for parameter, grad in self._clipped(dict(zip(dict(pairs), grads, strict=True))).items():
             value = masters.get(parameter, parameter)
-            decay = regularizer_of(parameter) or self._regularizer
+            decay = parameter.regularizer or self._regularizer
             updates.append(Update(parameter, value, grad + decay(value) if decay else grad))
         self._update(loss, updates)
         for parameter, master in masters.items():

@@ -44,7 +44,7 @@ def data(
     sizes = as_shape(shape)
     batch = (FREE,) if append_batch_size and FREE not in sizes else ()
     variable = defaults.data(name, batch + sizes, dtype, lod_level)
-    variable.stop_gradient = stop_gradient
+    variable.stop_gradient, variable._takes_any_shape = stop_gradient, True
     return variable
 
 
