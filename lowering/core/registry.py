@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import jax
 
-from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.dtypes import DType, is_complex, is_floating, is_inexact
 from opcompiler.ir.errors import (
     Error,
     InvalidTypeError,
@@ -35,6 +35,8 @@ class Kind:
 
 Array: TypeAlias = jax.Array
 Float: TypeAlias = Annotated[Array, Kind("floating-point", is_floating)]
+Complex: TypeAlias = Annotated[Array, Kind("complex", is_complex)]
+Inexact: TypeAlias = Annotated[Array, Kind("floating-point or complex", is_inexact)]
 Flag: TypeAlias = Annotated[Array, Kind("bool", lambda t: t == "bool")]
 Index: TypeAlias = Annotated[Array, Kind("int32 or int64", lambda t: t in ("int32", "int64"))]
 Number: TypeAlias = Annotated[Array, Kind("numeric", lambda t: t != "bool")]

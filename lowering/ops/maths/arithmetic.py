@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.dtypes import DType, is_complex, is_floating, is_inexact
 from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.ops.maths.kinks import with_gradient_of
 
@@ -23,6 +23,8 @@ def convert(x: Array, dtype: DType) -> Array:
 
     A float that does not fit, or NaN, becomes the lowest integer, where XLA would saturate.
     """
+    if is_complex(x.dtype) and not is_complex(dtype):
+        x = x.real
     if is_floating(x.dtype) and dtype.kind in "iu":
         wide = jnp.iinfo(jnp.int32 if dtype.itemsize < 4 or dtype == "int32" else jnp.int64)
         fits = jnp.abs(x.astype(jnp.promote_types(x.dtype, jnp.float32))) < -float(wide.min)
@@ -56,7 +58,7 @@ def subtract(x: Array, y: Array) -> Array:
 
 def divisor(y: Array) -> Array:
     """`y`. The run raises if it holds an integer 0."""
-    if not is_floating(y.dtype):
+    if not is_inexact(y.dtype):
         check(y != 0, "integer division by zero")
     return y
 

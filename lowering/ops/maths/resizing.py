@@ -76,11 +76,57 @@ def linear(x: Array, axis: int, size: Size, step: Array | np.float32, centre: fl
 def cubic(x: Array, axis: int, size: Size, step: Array | np.float32, centre: float) -> Array:
     """As `linear`, through four neighbours with Keys' kernel for a = -0.75. The edges repeat."""
     positions = jnp.asarray(_positions(size, step, -centre, centre))
-    neighbours = jnp.floor(positions)[:, None] + np.arange(-1, 3, dtype=np.float32)
-    d = jnp.abs(neighbours - positions[:, None]).astype(x.dtype)
-    weights = jnp.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
+    neighbours = _four_around(positions)
+    weights = _keys((neighbours - positions[:, None]).astype(x.dtype), -0.75)
+    return _weighted(x, axis, neighbours, weights)
+
+
+def tabulated_cubic(
+    x: Array, axis: int, size: Size, step: Array | np.float32, centre: float
+) -> Array:
+    """`cubic` as TensorFlow has it, with positions rounded to 1/1024 of an element.
+
+    With a `centre`, a is -0.5, and the neighbours that are inside share the weight of the others.
+    """
+    positions = jnp.asarray(_positions(size, step, -centre, centre))
+    neighbours = _four_around(positions)
+    weights = _keys(
+        jnp.round(positions * 1024)[:, None] / 1024 - neighbours, -0.5 if centre else -0.75
+    )
+    if centre:
+        weights = jnp.where(
+            (neighbours >= 0) & (neighbours < jnp.asarray(x.shape[axis])), weights, 0
+        )
+        weights /= weights.sum(1, keepdims=True)
+    return _weighted(x, axis, neighbours, weights)
+
+
+def area(x: Array, axis: int, size: Size, step: Array | np.float32, reach: Size) -> Array:
+    """Element i of the result is the mean of `x` from i * step to (i + 1) * step.
+
+    That range touches at most `reach` elements. The edge repeats.
+    """
+    start, stop = (jnp.asarray(_positions(size, step, 0, edge))[:, None] for edge in (0, 1))
+    neighbours = jnp.floor(start) + jnp.arange(reach, dtype=np.int32).astype(np.float32)
+    shares = jnp.minimum(neighbours + 1, stop) - jnp.maximum(neighbours, start)
+    touched = jnp.minimum(neighbours, jnp.ceil(stop) - 1)  # So that no NaN comes in from beyond.
+    return _weighted(x, axis, touched, jnp.maximum(shares, 0) / step)
+
+
+def _four_around(positions: Array) -> Array:
+    return jnp.floor(positions)[:, None] + np.arange(-1, 3, dtype=np.float32)
+
+
+def _keys(offsets: Array, a: float) -> Array:
+    """Keys' cubic kernel, at offsets of up to 2."""
+    d = jnp.abs(offsets)
+    return jnp.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
+
+
+def _weighted(x: Array, axis: int, neighbours: Array, weights: Array) -> Array:
+    """For each row of `neighbours`, the weighted sum of those elements. The edges repeat."""
     samples = jnp.take(x, neighbours.astype(jnp.int32), axis, mode="clip")
-    return (samples * weights.reshape(size, 4, *[1] * (x.ndim - 1 - axis))).sum(axis + 1)
+    return (samples * weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))).sum(axis + 1)
 
 
 def pixels(images: Array, members: Array, rows: Array, columns: Array) -> Array:

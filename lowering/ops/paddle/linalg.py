@@ -1,7 +1,6 @@
 """Matrix products."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.core.checks import (
-    Size,
     from_front,
     require,
     require_broadcast,
@@ -23,6 +21,7 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.context import tuned_for
 from opcompiler.lowering.core.registry import Array, Float, Number, Version, register_version
 from opcompiler.lowering.ops.dialects import PADDLE
+from opcompiler.lowering.ops.maths import summation
 from opcompiler.lowering.ops.maths.arithmetic import constant
 
 
@@ -154,21 +153,8 @@ def trace(
 @PADDLE.op("einsum", inputs=["Operands"], outputs=["Out", "InnerCache", "XShape"])
 def einsum(xs: Sequence[Number], *, equation: str) -> tuple[Array, list[Array], list[Array]]:
     """Einstein's summation, as in NumPy. The other outputs, Paddle's scratch space, are empty."""
-    require_same_dtype(*xs)
-    given, _, result = equation.replace(" ", "").partition("->")
-    terms = given.split(",")
-    readable = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in (*terms, result))
-    require(readable and set(result) <= {".", *given}, f"cannot read the equation {equation!r}")
-    require_size(len(xs), len(terms), f"for {equation!r}, the number of Operands")
-    sizes: dict[str, Size] = {}
-    for index, (term, x) in enumerate(zip(terms, xs, strict=True)):
-        labels = term.replace("...", "." * (x.ndim - len(term) + 3))
-        require_rank(x, len(labels), f"Operands[{index}]")
-        for label, size in zip(labels, x.shape, strict=True):
-            if label != "." and size != 1:
-                require_size(size, sizes.setdefault(label, size), f"in Operands[{index}], {label}")
     scratch = [jnp.zeros(0, x.dtype) for x in xs]
-    return jnp.einsum(equation, *xs), scratch, scratch
+    return summation.einsum(equation, xs, "Operands"), scratch, scratch
 
 
 @PADDLE.op("bmm", inputs=["X", "Y"], outputs=["Out"])

@@ -1,4 +1,4 @@
-"""Convolution and pooling. Filters are [height, width, in, out]."""
+"""Convolution and pooling. Filters are [*spatial sizes, in, out]."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
@@ -19,9 +19,12 @@ from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import convolution, pooling
 from opcompiler.lowering.ops.maths.windows import Padding, extent, positions, same_padding
 from opcompiler.lowering.ops.tf.conventions import Ints, Layout, fixed_value, sizes_from
+from opcompiler.lowering.ops.tf.images import resize_bilinear
+from opcompiler.lowering.ops.tf.shapes import mirror_pad
 
 Scheme: TypeAlias = Literal["SAME", "VALID"]
 AnyScheme: TypeAlias = Literal["SAME", "VALID", "EXPLICIT"]
+Mirror: TypeAlias = Literal["REFLECT", "SYMMETRIC"]
 VolumeLayout: TypeAlias = Literal["NDHWC", "NCDHW"]
 
 _UNDILATED = (1, 1, 1, 1)
@@ -67,12 +70,12 @@ def _geometry(
     strides: Ints,
     scheme: AnyScheme,
     explicit: Ints,
-    layout: Layout,
+    layout: str,
     dilations: Ints,
 ) -> _Geometry:
-    require(len(shape) == 4, f"the input has rank {len(shape)}, expected 4")
-    require_rank(filters, 4, "filters")
-    require_size(shape[layout.index("C")], filters.shape[2], "the number of input channels")
+    require(len(shape) == len(layout), f"the input has rank {len(shape)}, expected {len(layout)}")
+    require_rank(filters, len(layout), "filters")
+    require_size(shape[layout.index("C")], filters.shape[-2], "the number of input channels")
     strides, dilations = (
         _spatial(strides, layout, "strides"),
         _spatial(dilations, layout, "dilations"),
@@ -82,29 +85,33 @@ def _geometry(
     given = [(explicit[2 * a], explicit[2 * a + 1]) for a in axes] if explicit else []
     valid = min(explicit, default=0) >= 0 and sum(explicit) == sum(map(sum, given))
     require(valid, f"explicit_paddings is {explicit}, expected 0 or more, on spatial axes only")
-    sizes, window = [shape[a] for a in axes], list(map(extent, filters.shape[:2], dilations))
+    sizes, window = [shape[a] for a in axes], list(map(extent, filters.shape[:-2], dilations))
     padding = _padding(scheme, sizes, window, strides, given)
     counts = list(map(positions, sizes, window, strides, padding))
     return _Geometry(strides, dilations, padding, counts)
 
 
-def _image_shape(batch: Size, sizes: Sequence[Size], channels: Size, layout: Layout) -> list[Size]:
-    return [batch, *sizes, channels] if layout == "NHWC" else [batch, channels, *sizes]
+def _image_shape(batch: Size, sizes: Sequence[Size], channels: Size, layout: str) -> list[Size]:
+    return [batch, *sizes, channels] if layout.endswith("C") else [batch, channels, *sizes]
 
 
-def _convolve(x: Array, filters: Array, geometry: _Geometry, groups: int, layout: Layout) -> Array:
+def _outputs_first(filters: Array) -> Array:
+    return jnp.moveaxis(filters, (-1, -2), (0, 1))
+
+
+def _convolve(x: Array, filters: Array, geometry: _Geometry, groups: int, layout: str) -> Array:
     require_same_dtype(x, filters)
     if x.size == 0:
-        shape = _image_shape(x.shape[0], geometry.positions, filters.shape[3], layout)
+        shape = _image_shape(x.shape[0], geometry.positions, filters.shape[-1], layout)
         return jnp.zeros(shape, x.dtype)
     return convolution.convolve(
         x,
-        filters.transpose(3, 2, 0, 1),
+        _outputs_first(filters),
         strides=geometry.strides,
         padding=geometry.padding,
         dilations=geometry.dilations,
         groups=groups,
-        channels_last=layout == "NHWC",
+        channels_last=layout.endswith("C"),
     )
 
 
@@ -159,28 +166,91 @@ def conv2d_transposed(
     dilations: Ints = _UNDILATED,
 ) -> Array:
     """The transpose of a `tf.Conv2D` whose input has `input_sizes`."""
-    require_same_dtype(x, filters)
     shape = sizes_from(input_sizes, "input_sizes")
     geometry = _geometry(
         shape, filters, strides, padding, explicit_paddings, data_format, dilations
     )
-    require_shape(x, _image_shape(shape[0], geometry.positions, filters.shape[3], data_format), "x")
+    return _convolve_transposed(x, filters, shape, geometry, data_format)
+
+
+def _convolve_transposed(
+    x: Array, filters: Array, shape: Sequence[Size], geometry: _Geometry, layout: str
+) -> Array:
+    require_same_dtype(x, filters)
+    require_shape(x, _image_shape(shape[0], geometry.positions, filters.shape[-1], layout), "x")
     if x.size == 0:
         return jnp.zeros(shape, x.dtype)
     trimmed = []
-    for i, axis in enumerate(_spatial_axes(data_format)):
+    for i, axis in enumerate(_spatial_axes(layout)):
         window, before = extent(filters.shape[i], geometry.dilations[i]), geometry.padding[i][0]
         covered = (x.shape[axis] - 1) * geometry.strides[i] + window
         trimmed.append((before, covered - before - shape[axis]))
     return convolution.convolve_transposed(
         x,
-        filters.transpose(3, 2, 0, 1),
+        _outputs_first(filters),
         strides=geometry.strides,
         padding=trimmed,
         dilations=geometry.dilations,
         groups=1,
-        channels_last=data_format == "NHWC",
+        channels_last=layout.endswith("C"),
     )
+
+
+@TF.op("Conv3D", convolves=True)
+def conv3d(
+    x: Float,
+    filters: Float,
+    *,
+    strides: Ints,
+    padding: Scheme,
+    data_format: VolumeLayout = "NDHWC",
+    dilations: Ints = (1, 1, 1, 1, 1),
+) -> Array:
+    """Convolution of volumes, by filters of [depth, height, width, in, out]."""
+    geometry = _geometry(x.shape, filters, strides, padding, (), data_format, dilations)
+    return _convolve(x, filters, geometry, 1, data_format)
+
+
+@TF.op("Conv3DBackpropInputV2", convolves=True)
+def conv3d_transposed(
+    input_sizes: Index,
+    filters: Float,
+    x: Float,
+    *,
+    strides: Ints,
+    padding: Scheme,
+    data_format: VolumeLayout = "NDHWC",
+    dilations: Ints = (1, 1, 1, 1, 1),
+) -> Array:
+    """The transpose of a `tf.Conv3D` whose input has `input_sizes`."""
+    shape = sizes_from(input_sizes, "input_sizes")
+    geometry = _geometry(shape, filters, strides, padding, (), data_format, dilations)
+    return _convolve_transposed(x, filters, shape, geometry, data_format)
+
+
+@TF.op("FusedPadConv2D", convolves=True)
+def mirror_and_conv2d(
+    x: Float, paddings: Index, filters: Float, *, mode: Mirror, strides: Ints, padding: Scheme
+) -> Array:
+    """`tf.MirrorPad` and then `tf.Conv2D`."""
+    return conv2d(mirror_pad(x, paddings, mode=mode), filters, strides=strides, padding=padding)
+
+
+@TF.op("FusedResizeAndPadConv2D", convolves=True)
+def resize_mirror_and_conv2d(
+    x: Float,
+    size: Index,
+    paddings: Index,
+    filters: Float,
+    *,
+    resize_align_corners: bool = False,
+    mode: Mirror,
+    strides: Ints,
+    padding: Scheme,
+) -> Array:
+    """`tf.ResizeBilinear` and then `tf.FusedPadConv2D`."""
+    x = resize_bilinear(x, size, align_corners=resize_align_corners).astype(x.dtype)
+    return mirror_and_conv2d(x, paddings, filters, mode=mode, strides=strides, padding=padding)
 
 
 def _windows(

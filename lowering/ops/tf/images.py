@@ -4,7 +4,7 @@ from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import core, lax
 
 from opcompiler.lowering.core.checks import (
     Size,
@@ -65,6 +65,27 @@ def resize_nearest(
     for axis, new, step in _steps(images, size, align_corners, half_pixel_centers):
         images = resizing.nearest(images, axis, new, step, offset, centre)
     return images
+
+
+@TF.op("ResizeBicubic")
+def resize_bicubic(
+    images: Number, size: Index, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Array:
+    """As `tf.ResizeBilinear`, through 4 by 4 pixels. Half-pixel centres change the kernel too."""
+    y = images.astype(jnp.float32)
+    for axis, new, step in _steps(images, size, align_corners, half_pixel_centers):
+        y = resizing.tabulated_cubic(y, axis, new, step, centre=0.5 * half_pixel_centers)
+    return y
+
+
+@TF.op("ResizeArea")
+def resize_area(images: Number, size: Index, *, align_corners: bool = False) -> Array:
+    """Resizes to float32. Each new pixel is the mean of the area that it covers."""
+    y = images.astype(jnp.float32)
+    for axis, new, step in _steps(images, size, align_corners, False):
+        gaps = core.max_dim(new - int(align_corners), 1)
+        y = resizing.area(y, axis, new, step, reach=y.shape[axis] // gaps + 2)
+    return y
 
 
 def _samples(start: Array, stop: Array, size: Size, count: Size) -> Array:

@@ -1,6 +1,7 @@
 """Products of matrices, and their diagonals."""
 
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import lax
@@ -16,6 +17,7 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.core.registry import Array, Index, Number
 from opcompiler.lowering.ops.dialects import TF
+from opcompiler.lowering.ops.maths import summation
 
 
 @TF.op("BatchMatMulV2")
@@ -24,7 +26,7 @@ def broadcast_matmul(x: Number, y: Number, *, adj_x: bool = False, adj_y: bool =
     require_same_dtype(x, y)
     require_min_rank(x, 2, "x")
     require_min_rank(y, 2, "y")
-    x, y = x.mT if adj_x else x, y.mT if adj_y else y
+    x, y = x.mT.conj() if adj_x else x, y.mT.conj() if adj_y else y
     require_size(y.shape[-2], x.shape[-1], "the inner size of the second matrix")
     require_broadcast(x.shape[:-2], y.shape[:-2])
     return x @ y
@@ -42,7 +44,13 @@ def matmul(a: Number, b: Number, *, transpose_a: bool = False, transpose_b: bool
     """The product of two matrices."""
     require_rank(a, 2, "a")
     require_rank(b, 2, "b")
-    return broadcast_matmul(a, b, adj_x=transpose_a, adj_y=transpose_b)
+    return broadcast_matmul(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+@TF.op("Einsum")
+def einsum(inputs: Sequence[Number], *, equation: str) -> Array:
+    """Einstein's summation, as in NumPy."""
+    return summation.einsum(equation, inputs, "inputs")
 
 
 @TF.op("MatrixBandPart", ignores=["Tindex"])
