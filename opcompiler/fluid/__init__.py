@@ -1,5 +1,7 @@
 """Paddle 1's names, so that `import opcompiler.fluid as fluid` runs a script written for it."""
 
+import contextlib as _contextlib
+
 from opcompiler import initializer as _initializer
 from opcompiler.building import unique_name as _unique_name
 from opcompiler.building.backward import append_backward, gradients
@@ -18,7 +20,11 @@ from opcompiler.building.validation import check_type, check_variable_and_dtype
 from opcompiler.building.variable import VarDesc, Variable
 from opcompiler.building.versions import as_fluid as _as_fluid
 from opcompiler.fluid import (
+    _datasets,
+    _decorators,
+    _wrappers,
     clip,
+    compiler,
     executor,
     io,
     layer_helper,
@@ -26,25 +32,25 @@ from opcompiler.fluid import (
     metrics,
     nets,
     optimizer,
+    profiler,
     reader,
 )
+from opcompiler.fluid._datasets import DatasetFactory
+from opcompiler.fluid._devices import cpu_places, cuda_places, is_compiled_with_cuda
+from opcompiler.fluid._devices import get_cuda_device_count as _get_cuda_device_count
+from opcompiler.fluid._environment import memory_usage as _memory_usage
+from opcompiler.fluid._environment import require_version
+from opcompiler.fluid._feeder import create_random_int_lodtensor
 from opcompiler.fluid._modules import explaining as _explaining
 from opcompiler.fluid._modules import module as _module
-from opcompiler.fluid.executor import (
-    BuildStrategy,
-    CompiledProgram,
-    ExecutionStrategy,
-    Executor,
-    cpu_places,
-    cuda_places,
-    is_compiled_with_cuda,
-    memory_optimize,
-)
-from opcompiler.fluid.io import load, save
+from opcompiler.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
+from opcompiler.fluid.executor import Executor, ParallelExecutor, memory_optimize
+from opcompiler.fluid.io import load, load_program_state, save, set_program_state
 from opcompiler.fluid.layers import _sequences, _table
 from opcompiler.fluid.reader import DataFeeder
 from opcompiler.ir.dtypes import DTypeLike as _DTypeLike
 from opcompiler.ir.dtypes import as_dtype as _as_dtype
+from opcompiler.ir.errors import Error as _Error
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.values.lod import LoDTensor, create_lod_tensor
 from opcompiler.optimizer.regularizers import L1Decay as _L1Decay
@@ -66,6 +72,10 @@ def _convert_dtype(dtype: _DTypeLike) -> str:
     return _as_dtype(dtype).name
 
 
+def _get_var(name: str, program: Program | None = None) -> Variable:
+    return (program or default_main_program()).global_block().var(name)
+
+
 class _Parameters(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Variable) and instance.is_parameter
@@ -76,11 +86,26 @@ _CONTRIBUTED = ("correlation", "multiclass_nms2", "partial_concat", "partial_sum
 
 average = _module("average", metrics.WeightedAverage)
 backward = _module("backward", append_backward, gradients)
-compiler = _module("compiler", BuildStrategy, CompiledProgram, ExecutionStrategy)
+_AMP = _wrappers.decorate, _wrappers.AutoMixedPrecisionLists
 contrib = _module(
-    "contrib", _module("contrib.layers", *(getattr(layers, name) for name in _CONTRIBUTED))
+    "contrib",
+    _module("contrib.layers", *(getattr(layers, name) for name in _CONTRIBUTED)),
+    _module(
+        "contrib.mixed_precision",
+        *_AMP,
+        *(_module(f"contrib.mixed_precision.{x}", *_AMP) for x in ("decorator", "fp16_lists")),
+    ),
+    _module("contrib.memory_usage_calc", _memory_usage),
+    _module("contrib.reader", _decorators.distributed_batch_reader),
+    _memory_usage,
 )
-core = _module("core", CPUPlace, CUDAPlace, LoDTensor, Scope, VarDesc, is_compiled_with_cuda)
+core = _module(
+    "core",
+    *(CPUPlace, CUDAPlace, LoDTensor, Scope, VarDesc, reader.EOFException),
+    *(is_compiled_with_cuda, _get_cuda_device_count),
+    EnforceNotMet=_Error,
+)
+vars(layers).update(core=core, Variable=Variable)  # Paddle's own imports, which scripts lean on.
 data_feeder = _module(
     "data_feeder",
     DataFeeder,
@@ -93,22 +118,28 @@ framework = _module(
     "framework",
     *(Block, Operator, Program, Variable, default_main_program, default_startup_program),
     *(cpu_places, cuda_places, in_dygraph_mode, name_scope, program_guard),
+    *(core, is_compiled_with_cuda, require_version, _get_var),
     Parameter=_Parameters("Parameter", (), {"__doc__": "For `isinstance` of a Variable."}),
     convert_np_dtype_to_dtype_=_as_dtype,
     _in_legacy_dygraph=in_dygraph_mode,
     _non_static_mode=in_dygraph_mode,
 )
+incubate = _module("incubate", _module("incubate.data_generator", _datasets.MultiSlotDataGenerator))
 initializer = _module(
     "initializer",
     **{name: getattr(_initializer, name) for name in _initializer.__all__},
     **{f"{name}Initializer": getattr(_initializer, name) for name in _INITIALIZERS},
 )
-lod_tensor = _module("lod_tensor", create_lod_tensor)
+lod_tensor = _module("lod_tensor", create_lod_tensor, create_random_int_lodtensor)
+parallel_executor = _module("parallel_executor", ParallelExecutor, BuildStrategy, ExecutionStrategy)
 param_attr = _module("param_attr", ParamAttr)
 regularizer = _module(
     "regularizer", _L1Decay, _L2Decay, L1DecayRegularizer=_L1Decay, L2DecayRegularizer=_L2Decay
 )
 unique_name = _module("unique_name", _unique_name.generate, _unique_name.guard)
+wrapped_decorator = _module(
+    "wrapped_decorator", signature_safe_contextmanager=_contextlib.contextmanager
+)
 
 __all__ = [
     "BuildStrategy",
@@ -116,9 +147,11 @@ __all__ = [
     "CUDAPlace",
     "CompiledProgram",
     "DataFeeder",
+    "DatasetFactory",
     "ExecutionStrategy",
     "Executor",
     "LoDTensor",
+    "ParallelExecutor",
     "ParamAttr",
     "Program",
     "Scope",
@@ -133,6 +166,7 @@ __all__ = [
     "core",
     "cpu_places",
     "create_lod_tensor",
+    "create_random_int_lodtensor",
     "cuda_places",
     "data",
     "data_feeder",
@@ -144,12 +178,14 @@ __all__ = [
     "global_scope",
     "gradients",
     "in_dygraph_mode",
+    "incubate",
     "initializer",
     "io",
     "is_compiled_with_cuda",
     "layer_helper",
     "layers",
     "load",
+    "load_program_state",
     "lod_tensor",
     "memory_optimize",
     "metrics",
@@ -157,12 +193,17 @@ __all__ = [
     "nets",
     "one_hot",
     "optimizer",
+    "parallel_executor",
     "param_attr",
+    "profiler",
     "program_guard",
     "reader",
     "regularizer",
+    "require_version",
     "save",
     "scope_guard",
+    "set_program_state",
     "unique_name",
+    "wrapped_decorator",
 ]
 __getattr__ = _explaining(__name__)

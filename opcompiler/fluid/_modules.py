@@ -15,7 +15,7 @@ _INSTEAD = {
         "there is no dygraph here; build a Program, or save the model with paddle.jit.save in "
         "Paddle and open it with oc.load"
     ),
-    "DistributeTranspiler DistributeTranspilerConfig transpiler distributed incubate fleet": (
+    "DistributeTranspiler DistributeTranspilerConfig transpiler distributed fleet": (
         "there are no parameter servers or fleet here; train in one process with "
         "CompiledProgram.with_data_parallel, or give oc.Executor a mesh"
     ),

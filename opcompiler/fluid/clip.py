@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from opcompiler.building import arguments
 from opcompiler.building.defaults import default_main_program
+from opcompiler.building.marks import training_only
 from opcompiler.building.program import Program
 from opcompiler.building.variable import Variable, names_of
 from opcompiler.fluid._modules import explaining
@@ -72,6 +73,14 @@ def set_gradient_clip(
     block = (program or default_main_program()).global_block()
     for name in names_of(block.all_parameters() if param_list is None else param_list):
         vars(block.var(name))["gradient_clip_attr"] = clip
+
+
+def append_gradient_clip_ops(
+    param_grads: Sequence[tuple[Variable, Variable]],
+) -> list[tuple[Variable, Variable]]:
+    """Clips (parameter, gradient)s now, as `set_gradient_clip` chose."""
+    with training_only():
+        return list(_as_set({x: grad for x, grad in param_grads if grad is not None}).items())
 
 
 def _as_set(grads: dict[Variable, Variable]) -> dict[Variable, Variable]:

@@ -1,52 +1,31 @@
 """Running a program with Paddle 1's arguments."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from opcompiler.building.defaults import default_main_program
 from opcompiler.building.program import Program
-from opcompiler.building.validation import check_type
 from opcompiler.building.variable import Names, names_of
+from opcompiler.fluid import _replicas, profiler
+from opcompiler.fluid._datasets import Dataset
+from opcompiler.fluid._devices import cpu_places, cuda_places, mesh_of
+from opcompiler.fluid._feeding import admitting, feeds_for
 from opcompiler.fluid._modules import explaining
+from opcompiler.fluid._printing import Effects
+from opcompiler.fluid.compiler import CompiledProgram
 from opcompiler.fluid.scalars import as_fetched
-from opcompiler.ir.errors import InvalidValueError
-from opcompiler.lowering.runtime import feeds
+from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
+from opcompiler.ir.passes import without_training
+from opcompiler.lowering.runtime.feeds import Feed
 from opcompiler.running import executor
-from opcompiler.running.places import CPUPlace, CUDAPlace, Place
-from opcompiler.running.scope import Scope, global_scope, scope_guard
+from opcompiler.running.places import Place
+from opcompiler.running.scope import Scope, global_scope, scope_guard, scope_of
 
 __all__ = ["Executor", "Scope", "global_scope", "scope_guard"]
 __getattr__ = explaining(__name__)
-
-
-class BuildStrategy:
-    """Takes Paddle's switches for fusion and memory, which XLA decides for itself."""
-
-
-class ExecutionStrategy:
-    """Takes Paddle's switches for threads, which XLA decides for itself."""
-
-
-class CompiledProgram:
-    """Stands for the program, since an Executor compiles whatever it runs."""
-
-    def __init__(self, program_or_graph: Program, build_strategy: object = None) -> None:
-        check_type(program_or_graph, "program_or_graph", Program, "CompiledProgram")
-        self._program = program_or_graph
-
-    def with_data_parallel(
-        self,
-        loss_name: str | None = None,
-        build_strategy: object = None,
-        exec_strategy: object = None,
-        share_vars_from: object = None,
-        places: object = None,
-    ) -> Self:
-        """Changes nothing: each batch runs whole, on the Executor's one device."""
-        return self
 
 
 class Executor(executor.Executor):
@@ -55,7 +34,7 @@ class Executor(executor.Executor):
     def run(
         self,
         program: Program | CompiledProgram | None = None,
-        feed: feeds.Feed | Sequence[feeds.Feed] | None = None,
+        feed: Feed | Sequence[Feed] | None = None,
         fetch_list: Names | None = None,
         feed_var_name: str = "feed",
         fetch_var_name: str = "fetch",
@@ -67,58 +46,133 @@ class Executor(executor.Executor):
         **watching: Any,
     ) -> list[Any]:
         """Returns the values of `fetch_list`, and updates the state in the scope."""
-        for name, usual in ("use_prune", not use_prune), ("return_merged", return_merged):
-            if not usual:
-                raise InvalidValueError(
-                    f"{name} must keep its default; to leave out ops, run program.prune(targets) "
-                    "or program.clone(for_test=True)"
+        if use_prune:
+            raise InvalidValueError(
+                "use_prune must keep its default; to leave out ops, run program.prune(targets) "
+                "or program.clone(for_test=True)"
+            )
+        compiled = program if isinstance(program, CompiledProgram) else None
+        parallel = compiled if compiled and compiled._is_data_parallel else None
+        places = parallel._places_beside(self.place) if parallel else ()
+        program = _plain(program)
+        feeds = feeds_for(program, feed, len(places))
+        if len(feeds) > 1 and not parallel:
+            raise InvalidTypeError(
+                f"feed is a list for {len(feeds)} devices; run a CompiledProgram with_data_parallel"
+            )
+        cache, names = program._cache(), names_of(fetch_list)
+        effects = cache.get(Effects) or cache.setdefault(Effects, Effects(program))
+        fetched, wide = names + effects.names, admitting(program, feeds)
+
+        run = executor.Executor.run
+        with profiler.timing(wide, feeds[0], fetched, scope):
+            if parallel and len(feeds) > 1:
+                runner = _on_a_mesh(tuple(places)) or self
+                parts = _replicas.step(
+                    functools.partial(run, runner, **watching),
+                    *(wide, feeds, fetched, scope_of(program, scope)),
+                    divide=parallel._divides_gradients(),
                 )
-        program = program._program if isinstance(program, CompiledProgram) else program
-        program = default_main_program() if program is None else program
-        given: Any = feed[0] if isinstance(feed, list) and len(feed) == 1 else feed  # One device's.
-        if isinstance(program, Program) and isinstance(given, Mapping):
-            given = _declared(given, program)
-        fetches = super().run(
-            program, given, fetch_list, scope=scope, return_numpy=return_numpy, **watching
-        )
-        names = names_of(fetch_list)
-        return [as_fetched(x, name, program) for x, name in zip(fetches, names, strict=True)]
+            else:
+                options = {"scope": scope, "return_numpy": return_numpy, **watching}
+                parts = [[value] for value in run(self, wide, feeds[0], fetched, **options)]
+        for values in zip(*parts[len(names) :], strict=True):
+            effects.show(dict(zip(effects.names, values, strict=True)))
+        if parallel and not return_merged:
+            return parts[: len(names)]
+        return [
+            _replicas.merged(values) if len(values) > 1 else as_fetched(values[0], name, program)
+            for name, values in zip(names, parts, strict=False)
+        ]
+
+    def train_from_dataset(
+        self,
+        program: Program | CompiledProgram | None = None,
+        dataset: Dataset | None = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool = False,
+        fetch_list: Names | None = None,
+        fetch_info: Sequence[str] | None = None,
+        print_period: int = 100,
+    ) -> None:
+        """Runs each batch of the dataset in turn, and prints the fetches every `print_period`."""
+        if not isinstance(dataset, Dataset):
+            raise InvalidTypeError(f"dataset is {dataset!r}, expected one from DatasetFactory")
+        labels = fetch_info or names_of(fetch_list)
+        for number, feed in enumerate(dataset._feeds(), 1):
+            values = self.run(_plain(program), feed, fetch_list, scope=scope)
+            if values and number % print_period == 0:
+                print("\t".join(f"{k}: {x}" for k, x in zip(labels, values, strict=False)))
+
+    def infer_from_dataset(
+        self, program: Program | CompiledProgram | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """As `train_from_dataset`, without the gradients and updates."""
+        self.train_from_dataset(without_training(_plain(program)), *args, **kwargs)
 
     def close(self) -> None:
         """Does nothing, as an Executor holds no resources."""
 
 
-def _declared(feed: feeds.Feed, program: Program) -> feeds.Feed:
-    """Scripts give one feed to programs that declare only part of it."""
-    known = program.global_block().vars
-    if feed.keys() <= known.keys():
-        return feed
-    unknown = [name for name in feed if str(name).removesuffix(":0") not in known]
-    if unknown:
-        warnings.warn(f"the program has no variables {unknown}; they are not fed", stacklevel=3)
-    return {name: value for name, value in feed.items() if name not in unknown}
+class ParallelExecutor:
+    """Runs one program `with_data_parallel`, on `cuda_places()` or `cpu_places()`."""
+
+    def __init__(
+        self,
+        use_cuda: bool,
+        loss_name: str | None = None,
+        main_program: Program | None = None,
+        share_vars_from: "ParallelExecutor | None" = None,
+        exec_strategy: object = None,
+        build_strategy: object = None,
+        num_trainers: int = 1,
+        trainer_id: int = 0,
+        scope: Scope | None = None,
+    ) -> None:
+        if num_trainers != 1:
+            raise InvalidValueError(f"num_trainers is {num_trainers}; there is only this process")
+        places = cuda_places() if use_cuda else cpu_places()
+        compiled = CompiledProgram(_plain(main_program), build_strategy)
+        self._program = compiled.with_data_parallel(loss_name, places=places)
+        self._executor, self.device_count = Executor(places[0]), len(places)
+        self._scope: Scope = scope_of(compiled._program, scope)
+
+    def run(
+        self,
+        fetch_list: Names | None,
+        feed: Feed | Sequence[Feed] | None = None,
+        feed_dict: Feed | None = None,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Returns each of `fetch_list`, with the devices' values end to end."""
+        given = feed_dict if feed is None else feed
+        options: dict[str, Any] = {"scope": self._scope, "return_numpy": return_numpy}
+        return self._executor.run(self._program, given, fetch_list, **options)
+
+    def drop_local_exe_scopes(self) -> None:
+        """Does nothing, as temporaries do not outlive a run."""
+
+
+def _plain(program: Program | CompiledProgram | None) -> Program:
+    if isinstance(program, CompiledProgram):
+        return program._program
+    if not isinstance(program, Program | None):
+        raise InvalidTypeError(f"expected a Program to run, got {type(program).__name__}")
+    return default_main_program() if program is None else program
+
+
+@functools.cache
+def _on_a_mesh(places: tuple[Place, ...]) -> executor.Executor | None:
+    return None if (mesh := mesh_of(places)) is None else executor.Executor(mesh=mesh)
+
+
+def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
+    """A stored value, as an array or as the tensor that can also `set` it."""
+    if (stored := (global_scope() if scope is None else scope).find_var(name)) is None:
+        raise InvalidValueError(f"the scope has no {name!r}; run the startup program first")
+    return np.array(stored) if return_numpy else stored
 
 
 def memory_optimize(input_program: Program, *args: object, **kwargs: object) -> None:
     """Does nothing, as in Paddle 1.8. XLA plans the memory of every program."""
-
-
-def cpu_places(device_count: int | None = None) -> list[Place]:
-    """The CPU, once: XLA spreads a run over its cores."""
-    return [CPUPlace()]
-
-
-def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[Place]:
-    """The places of these GPUs, by default of the first."""
-    return [
-        CUDAPlace(int(index)) for index in np.atleast_1d(0 if device_ids is None else device_ids)
-    ]
-
-
-def is_compiled_with_cuda() -> bool:
-    """Whether JAX has a CUDA device."""
-    try:
-        CUDAPlace().device()
-    except InvalidValueError:
-        return False
-    return True

@@ -5,19 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from opcompiler.building import versions
+from opcompiler.building.block import Block
 from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type
 from opcompiler.building.variable import Names, Variable, names_of
 from opcompiler.fluid._modules import explaining
 from opcompiler.fluid.reader import (
+    ComposeNotAligned,
     DataLoader,
     PyReader,
     batch,
     buffered,
     cache,
     chain,
+    compose,
     firstn,
     map_readers,
+    multiprocess_reader,
     shuffle,
     xmap_readers,
 )
@@ -38,13 +42,17 @@ from opcompiler.models.checkpoints import (
 from opcompiler.models.model import PathLike, stored_values
 
 __all__ = [
+    "ComposeNotAligned",
     "DataLoader",
     "PyReader",
     "batch",
     "buffered",
     "cache",
     "chain",
+    "compose",
     "firstn",
+    "get_program_parameter",
+    "get_program_persistable_vars",
     "is_parameter",
     "is_persistable",
     "load",
@@ -54,6 +62,7 @@ __all__ = [
     "load_program_state",
     "load_vars",
     "map_readers",
+    "multiprocess_reader",
     "save",
     "save_inference_model",
     "save_params",
@@ -218,3 +227,17 @@ def is_parameter(var: Variable) -> bool:
 def is_persistable(var: Variable) -> bool:
     """A predicate for `save_vars` and `load_vars`."""
     return var.persistable
+
+
+def get_program_parameter(program: Program) -> list[Variable]:
+    """The program's parameters."""
+    return as_program(program, "get_program_parameter").all_parameters()
+
+
+def get_program_persistable_vars(program: Program) -> list[Variable]:
+    """All of the program's state."""
+    return list(filter(is_persistable, as_program(program, "get_program_vars").list_vars()))
+
+
+def _clone_var_in_block_(block: Block, var: Variable) -> Variable:
+    return block._clone_variable(var)

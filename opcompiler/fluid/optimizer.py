@@ -1,6 +1,6 @@
 """Optimizers with Paddle 1's names and arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -10,12 +10,13 @@ from opcompiler.building.program import Program
 from opcompiler.building.variable import Names, Variable
 from opcompiler.building.versions import FLUID
 from opcompiler.fluid import clip
+from opcompiler.fluid._averaging import ExponentialMovingAverage, ModelAverage
 from opcompiler.fluid._modules import explaining
+from opcompiler.fluid._wrappers import InHalves, LookaheadOptimizer, RecomputeOptimizer
 from opcompiler.ir.errors import InvalidTypeError
-from opcompiler.ir.program import Operator
 from opcompiler.lowering.core.registry import VERSION
-from opcompiler.optimizer import base, rules
-from opcompiler.optimizer.base import Pairs, Update
+from opcompiler.optimizer import rules
+from opcompiler.optimizer.base import Update
 from opcompiler.optimizer.clipping import Clip
 from opcompiler.optimizer.regularizers import Regularizer
 from opcompiler.optimizer.rules import accumulator
@@ -33,12 +34,20 @@ __all__ = [
     "AdamaxOptimizer",
     "DecayedAdagrad",
     "DecayedAdagradOptimizer",
+    "ExponentialMovingAverage",
     "Ftrl",
     "FtrlOptimizer",
+    "Lamb",
+    "LambOptimizer",
+    "LarsMomentum",
+    "LarsMomentumOptimizer",
+    "LookaheadOptimizer",
+    "ModelAverage",
     "Momentum",
     "MomentumOptimizer",
     "RMSProp",
     "RMSPropOptimizer",
+    "RecomputeOptimizer",
     "SGDOptimizer",
 ]
 __getattr__ = explaining(__name__)
@@ -46,7 +55,7 @@ __getattr__ = explaining(__name__)
 _Op: TypeAlias = tuple[str, Mapping[str, Any], dict[str, Variable]]
 
 
-class Optimizer(rules.Rule):
+class Optimizer(InHalves, rules.Rule):
     """What Paddle 1's optimizers share."""
 
     def __init__(
@@ -63,45 +72,24 @@ class Optimizer(rules.Rule):
             message = f"regularization is {regularization!r}, expected L2Decay or L1Decay"
             arguments.refuse(message, InvalidTypeError)
         self._regularizer = regularization
-
-    def minimize(
-        self,
-        loss: Variable,
-        startup_program: Program | None = None,
-        parameter_list: Names | None = None,
-        no_grad_set: Names | None = None,
-    ) -> tuple[list[Operator], Pairs]:
-        """`opcompiler.optimizer`'s, with the older name for the parameters."""
-        return super().minimize(loss, startup_program, parameter_list, no_grad_set)
-
-    def backward(
-        self,
-        loss: Variable,
-        startup_program: Program | None = None,
-        parameter_list: Names | None = None,
-        no_grad_set: Names | None = None,
-    ) -> Pairs:
-        """The first half of `minimize`, which gives (parameter, gradient)s."""
-        chosen = self._parameters if parameter_list is None else parameter_list
-        trained = base.trained_by(arguments.variable(loss, "loss"), chosen)
-        return base.gradients_of(loss, trained, no_grad_set)
-
-    def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable]]) -> list[Operator]:
-        """The second half, which clips, regularises and updates. Returns its ops."""
-        pairs = [(parameter, grad) for parameter, grad in params_grads if grad is not None]
-        block = default_main_program().global_block()
-        start = len(block.ops)
-        if pairs:
-            with base.appending_a_step(block, None):
-                self._apply(pairs[0][1], pairs)  # Paddle's rules want only the loss's block.
-        return block.ops[start:]
+        self._learning_rate_map: dict[Program, Variable] = {}  # Scripts put a schedule here.
 
     def _clipped(self, grads: dict[Variable, Variable]) -> dict[Variable, Variable]:
         return super()._clipped(grads) if self._clip else clip._as_set(grads)
 
-    def _global_learning_rate(self) -> Variable:
-        """The rate of the step, after `minimize`."""
-        return self.learning_rate
+    @property
+    def _learning_rate(self) -> Rate:
+        """The rate as it was given."""
+        return self._rate
+
+    def _global_learning_rate(self, program: Program | None = None) -> Variable | None:
+        """The rate of the step. A number has no Variable before `minimize`."""
+        given = self._learning_rate_map.get(program or default_main_program(), self._rate)
+        return given if isinstance(given, Variable) else vars(self).get("learning_rate")
+
+    def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
+        self._rate = self._learning_rate_map.get(loss.block.program, self._rate)
+        super()._update(loss, updates)
 
 
 class SGDOptimizer(Optimizer, rules.SGD):
@@ -176,6 +164,54 @@ class AdamOptimizer(Optimizer, rules.Adam):
     def _op(self, update: Update) -> _Op:
         op_type, attrs, state = super()._op(update)
         return op_type, {**attrs, VERSION: FLUID}, state
+
+
+class LambOptimizer(AdamOptimizer):
+    """Adam's direction plus weight decay, scaled to the length of each parameter."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        parameter_list: Names | None = None,
+        regularization: Regularizer | None = None,
+        grad_clip: Clip | None = None,
+        exclude_from_weight_decay_fn: Callable[[Variable], bool] | None = None,
+        name: str | None = None,
+    ) -> None:
+        shared = parameter_list, regularization, grad_clip
+        super().__init__(learning_rate, beta1, beta2, epsilon, *shared)
+        self._decay, self._is_spared = lamb_weight_decay, exclude_from_weight_decay_fn
+
+    def _op(self, update: Update) -> _Op:
+        _, attrs, state = super()._op(update)
+        decay = 0.0 if self._is_spared and self._is_spared(update.parameter) else self._decay
+        return "lamb", {**attrs, "weight_decay": decay}, state
+
+
+class LarsMomentumOptimizer(Optimizer):
+    """Momentum, at a rate that grows with the length of a parameter over that of its gradient."""
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        momentum: float,
+        lars_coeff: float = 0.001,
+        lars_weight_decay: float = 0.0005,
+        parameter_list: Names | None = None,
+        regularization: Regularizer | None = None,
+        grad_clip: Clip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip)
+        own = {"lars_coeff": lars_coeff, "lars_weight_decay": [lars_weight_decay], VERSION: FLUID}
+        self._attrs = {"mu": momentum, **own}
+
+    def _op(self, update: Update) -> _Op:
+        return "lars_momentum", self._attrs, {"Velocity": accumulator(update, "velocity")}
 
 
 class RMSPropOptimizer(Optimizer):
@@ -306,3 +342,4 @@ class FtrlOptimizer(Optimizer):
 SGD, Momentum, Adagrad, Adam = SGDOptimizer, MomentumOptimizer, AdagradOptimizer, AdamOptimizer
 RMSProp, Adamax, Adadelta = RMSPropOptimizer, AdamaxOptimizer, AdadeltaOptimizer
 DecayedAdagrad, Ftrl = DecayedAdagradOptimizer, FtrlOptimizer
+Lamb, LarsMomentum = LambOptimizer, LarsMomentumOptimizer

@@ -67,15 +67,17 @@ class Optimizer(abc.ABC):
             arguments.refuse("loss is from eager mode, which records no program to train")
         trained = trained_by(loss, self._parameters if parameters is None else parameters)
         with appending_a_step(block, startup_program):
-            pairs = self._step(loss, trained, no_grad_set)
+            pairs = self._gradients(loss, trained, no_grad_set)
+            self._apply(loss, pairs)
         start = max(op.idx for op in block.ops if op.type == GRADIENTS)
         return block.ops[start:], pairs
 
-    def _step(
+    def _gradients(
         self, loss: Variable, trained: Sequence[Variable], no_grad_set: Names | None
     ) -> Pairs:
-        pairs = gradients_of(loss, trained, no_grad_set)
-        self._apply(loss, pairs)
+        pairs = append_backward(loss, trained, no_grad_set)
+        if not pairs:
+            arguments.refuse("no gradient passes from loss to any of the parameters")
         return pairs
 
     def _apply(self, loss: Variable, pairs: Pairs) -> None:
@@ -96,13 +98,6 @@ class Optimizer(abc.ABC):
     @abc.abstractmethod
     def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
         """Appends the ops of the rule."""
-
-
-def gradients_of(loss: Variable, trained: Sequence[Variable], no_grad_set: Names | None) -> Pairs:
-    pairs = append_backward(loss, trained, no_grad_set)
-    if not pairs:
-        arguments.refuse("no gradient passes from loss to any of the parameters")
-    return pairs
 
 
 def trained_by(loss: Variable, parameters: Names | None) -> list[Variable]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from opcompiler import layers
 from opcompiler.building import arguments, unique_name
 from opcompiler.building.block import Block
+from opcompiler.building.defaults import default_main_program
 from opcompiler.building.variable import Names, Variable
 from opcompiler.ir.dtypes import DType, DTypeLike, as_dtype, is_floating
 from opcompiler.ir.errors import Error, InvalidTypeError
@@ -13,8 +14,8 @@ from opcompiler.ir.passes import sources, upstream
 from opcompiler.ir.program import AFTER, Operator
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.core.registry import in_test_mode
-from opcompiler.optimizer.base import Optimizer, Pairs, Update, gradients_of
-from opcompiler.optimizer.state import new_state
+from opcompiler.optimizer.base import Optimizer, Pairs, Update
+from opcompiler.optimizer.state import new_state, set_if
 
 _PRODUCTS = (
     *("bmm", "fused_gemm_epilogue", "matmul", "matmul_v2", "mul"),
@@ -38,6 +39,8 @@ class MixedPrecision(Optimizer):
 
     loss_scaling: Variable
     """After `minimize`, the scale. With bfloat16 it stays 1."""
+
+    _scaled_loss: Variable | None = None
 
     def __init__(
         self,
@@ -76,21 +79,34 @@ class MixedPrecision(Optimizer):
             "stop_update": self._dtype != "float16",
         }
 
-    def _step(
+    def _scale(self) -> Variable:
+        """`loss_scaling`, which is made if the default program has none."""
+        block = default_main_program().global_block()
+        if "loss_scaling" not in vars(self) or self.loss_scaling.block is not block:
+            start = self._start if self._dtype == "float16" else 1
+            self.loss_scaling = new_state("loss_scaling", [1], "float32", start)
+        return self.loss_scaling
+
+    def _is_narrow(self, op: Operator) -> bool:
+        return op.type in self._op_types
+
+    def _gradients(
         self, loss: Variable, trained: Sequence[Variable], no_grad_set: Names | None
     ) -> Pairs:
         block = loss.block
         forward = [op for op in upstream(block.ops, [loss.name]) if not op.training_only]
-        _narrow(block, {op for op in forward if op.type in self._op_types}, self._dtype)
-        start = 1 if self._attrs["stop_update"] else self._start
-        scale = self.loss_scaling = new_state("loss_scaling", [1], "float32", start)
-        pairs = gradients_of(layers.scale(loss.astype("float32"), scale), trained, no_grad_set)
-        grads, self.found_inf = layers.check_finite_and_unscale([g for _, g in pairs], scale)
+        _narrow(block, set(filter(self._is_narrow, forward)), self._dtype)
+        self._statistics = [x for x in _updated(block, forward) if x.dtype and is_floating(x.dtype)]
+        self._scaled_loss = layers.scale(loss.astype("float32"), self._scale())
+        pairs = super()._gradients(self._scaled_loss, trained, no_grad_set)
+        _, self.found_inf = layers.check_finite_and_unscale([g for _, g in pairs], self._scale())
+        return pairs
 
+    def _apply(self, loss: Variable, pairs: Pairs) -> None:
+        block, grads, scale = loss.block, [grad for _, grad in pairs], self._scale()
         earlier = len(block.ops)
-        self._apply(loss, pairs)
-        statistics = [x for x in _updated(block, forward) if x.dtype and is_floating(x.dtype)]
-        _undo_if(self.found_inf, [*statistics, *_updated(block, block.ops[earlier:])])
+        super()._apply(loss, pairs)
+        _undo_if(self.found_inf, [*self._statistics, *_updated(block, block.ops[earlier:])])
 
         good, bad = (new_state(f"loss_scaling_{x}_steps", [1], "int32") for x in ("good", "bad"))
         streaks = {"InGoodSteps": good, "InBadSteps": bad}
@@ -100,7 +116,6 @@ class MixedPrecision(Optimizer):
             {"LossScaling": scale, "OutGoodSteps": good, "OutBadSteps": bad},
             self._attrs,
         )
-        return pairs
 
     def _clipped(self, grads: dict[Variable, Variable]) -> dict[Variable, Variable]:
         return self._optimizer._clipped(grads)
@@ -155,4 +170,4 @@ def _undo_if(flag: Variable, state: Sequence[Variable]) -> None:
     before = [layers.assign(variable) for variable in state]
     for op in ops:
         block.append(op)
-    block.append_op("oc.select", {"Condition": flag, "X": before, "Y": state}, {"Out": state})
+    set_if(flag, dict(zip(state, before, strict=True)))

@@ -12,7 +12,7 @@ from opcompiler.building.variable import Names, Variable
 from opcompiler.optimizer import schedules
 from opcompiler.optimizer.base import Optimizer, Update
 from opcompiler.optimizer.clipping import Clip
-from opcompiler.optimizer.regularizers import L2Decay
+from opcompiler.optimizer.regularizers import L2Decay, Regularizer
 from opcompiler.optimizer.schedules import Rate
 from opcompiler.optimizer.state import new_state
 
@@ -30,12 +30,14 @@ class Rule(Optimizer):
         learning_rate: Rate = 0.001,
         *,
         parameters: Names | None = None,
-        weight_decay: float | None = None,
+        weight_decay: float | Regularizer | None = None,
         grad_clip: Clip | None = None,
     ) -> None:
         super().__init__(parameters, grad_clip)
         self._rate = schedules.checked(learning_rate)
-        if decay := arguments.number(weight_decay or 0, "weight_decay", "[0, inf)"):
+        if callable(weight_decay):  # A regularizer, as Paddle 2 also takes.
+            self._regularizer = weight_decay
+        elif decay := arguments.number(weight_decay or 0, "weight_decay", "[0, inf)"):
             self._regularizer = L2Decay(decay)
 
     def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
@@ -90,7 +92,7 @@ class Momentum(Rule):
         *,
         use_nesterov: bool = False,
         parameters: Names | None = None,
-        weight_decay: float | None = None,
+        weight_decay: float | Regularizer | None = None,
         grad_clip: Clip | None = None,
     ) -> None:
         super().__init__(
@@ -113,7 +115,7 @@ class Adagrad(Rule):
         *,
         initial_accumulator_value: float = 0.0,
         parameters: Names | None = None,
-        weight_decay: float | None = None,
+        weight_decay: float | Regularizer | None = None,
         grad_clip: Clip | None = None,
     ) -> None:
         super().__init__(
@@ -143,7 +145,7 @@ class Adam(Rule):
         epsilon: float = 1e-8,
         *,
         parameters: Names | None = None,
-        weight_decay: float | None = None,
+        weight_decay: float | Regularizer | None = None,
         grad_clip: Clip | None = None,
         lazy_mode: bool = False,
     ) -> None:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from opcompiler import layers
 from opcompiler.building import arguments
 from opcompiler.building.variable import Variable
-from opcompiler.lowering.ops.oc.training import hold
+from opcompiler.lowering.core.handles import hold
 
 
 @dataclasses.dataclass(frozen=True)

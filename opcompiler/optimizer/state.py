@@ -14,3 +14,9 @@ def new_state(
 ) -> Variable:
     name = unique_name.generate(prefix, default_main_program().global_block().vars)
     return layers.create_global_var(shape, value, as_dtype(dtype), name=name)
+
+
+def set_if(flag: Variable, changes: dict[Variable, Variable]) -> None:
+    """Gives each variable its new value if `flag` is set."""
+    values = {"X": [*changes.values()], "Y": [*changes]}
+    flag.block.append_op("oc.select", {"Condition": flag, **values}, {"Out": [*changes]})

@@ -11,7 +11,7 @@ from opcompiler.building import arguments
 from opcompiler.building.variable import Names, Variable
 from opcompiler.ir.errors import InvalidTypeError
 from opcompiler.lowering.core.call import first_line
-from opcompiler.lowering.ops.oc.training import hold
+from opcompiler.lowering.core.handles import hold
 from opcompiler.lowering.runtime.boundary import entry_point
 from opcompiler.optimizer.base import Optimizer, Update
 from opcompiler.optimizer.clipping import Clip

@@ -55,6 +55,7 @@ class Executor:
         mesh: jax.sharding.Mesh | None = None,
         shardings: Mapping[str, jax.sharding.PartitionSpec] | None = None,
     ) -> None:
+        self.place = place
         if mesh is None:
             if shardings:
                 raise InvalidValueError("shardings need a mesh")

@@ -24,16 +24,22 @@ class Place:
             ) from None
 
 
-def CPUPlace() -> Place:
+class CPUPlace(Place):
     """The CPU, for an Executor."""
-    return Place("cpu")
+
+    def __init__(self) -> None:
+        super().__init__("cpu")
 
 
-def CUDAPlace(index: int = 0) -> Place:
+class CUDAPlace(Place):
     """An NVIDIA GPU, for an Executor."""
-    return Place("cuda", index)
+
+    def __init__(self, index: int = 0) -> None:
+        super().__init__("cuda", index)
 
 
-def TPUPlace(index: int = 0) -> Place:
+class TPUPlace(Place):
     """A TPU, for an Executor."""
-    return Place("tpu", index)
+
+    def __init__(self, index: int = 0) -> None:
+        super().__init__("tpu", index)

@@ -8,6 +8,7 @@ from pathlib import Path
 import fluid_scripts as scripts
 import numpy as np
 import optax
+import paths
 import pytest
 
 import opcompiler as oc
@@ -50,7 +51,8 @@ def test_signatures_begin_with_paddles():
 def test_every_row_of_the_table_is_a_layer_that_is_called():
     rows = set(re.findall(r"^(\w+)\(", Path(_table.__file__).read_text("utf-8"), re.MULTILINE))
     assert rows == _table.LAYERS.keys()
-    used = " ".join(scripts.calls()) + Path(scripts.__file__).read_text("utf-8")
+    callers = [*paths.ROOT.glob("tests/record/fluid_*.py"), *paths.ROOT.glob("tests/fluid/*.py")]
+    used = " ".join([*scripts.calls(), *(path.read_text("utf-8") for path in callers)])
     control_flow = set(oc.layers.control_flow.__all__)
     assert set(L.__all__) - set(re.findall(r"(\w+)\(", used)) - control_flow <= {
         *oc.layers.__all__,
@@ -105,13 +107,16 @@ def test_a_missing_name_says_what_to_use():
     for module, name, advice in [
         (L, "conv2", "did you mean 'conv2d'"),
         (L, "cumprod", r"LayerHelper\('cumprod'\)"),
-        (L, "DynamicRNN", "dynamic_lstm"),
+        (fluid, "dygraph", "build a Program"),
+        (fluid.incubate, "fleet", "no parameter servers"),
         (fluid, "fc", "opcompiler.fluid.layers.fc"),
         (fluid.optimizer, "AdamW", "opcompiler.optimizer.AdamW"),
         (fluid.initializer, "XavierInitialiser", "XavierInitializer"),
     ]:
         with pytest.raises(oc.Error, match=advice):
             getattr(module, name)
+        with pytest.raises(ImportError, match=advice):
+            exec(f"from {module.__name__} import {name}")
         assert not hasattr(module, name)
 
 
@@ -126,7 +131,7 @@ def test_bad_arguments_are_refused_by_name():
         (lambda: L.fc([x, x], 1, param_attr=["a", "b", "c"]), "3 entries for 2 inputs"),
         (lambda: L.crf_decoding(x, "crfw"), "no parameter 'crfw'"),
         (lambda: fluid.optimizer.SGD(0.1, regularization=0.1), "L2Decay"),
-        (lambda: fluid.io.DataLoader.from_generator([x], iterable=False), "iterable"),
+        (lambda: fluid.io.DataLoader.from_generator([x]).start(), "iterable"),
         (lambda: fluid.DataFeeder([x], None).feed([([1, 2],), ([1],)]), "do not fit x"),
         (lambda: fluid.DataFeeder([x], None).feed([(1, 2)]), "got 2 values"),
         (lambda: fluid.Executor().run(use_prune=True), "use_prune"),
@@ -151,12 +156,7 @@ def test_a_loader_feeds_a_compiled_program():
         assert exe.run(program, feed[0] | {"label": X}, [total]) == [15]
 
 
-def test_readers_combine():
-    io, numbers = fluid.io, lambda: iter(range(3))
-    doubled = io.xmap_readers(lambda n: 2 * n, io.buffered(numbers, 1), 2, 2)
-    reader = io.cache(io.firstn(io.chain(numbers, doubled), 5))
-    assert list(io.batch(reader, 2)()) == [[0, 1], [2, 0], [2]]
-    assert list(io.batch(reader, 2, drop_last=True)()) == [[0, 1], [2, 0]]
+def test_accuracy_is_weighted():
     accuracy = fluid.metrics.Accuracy()
     accuracy.update(1.0, 1)
     accuracy.update(value=0.5, weight=4)

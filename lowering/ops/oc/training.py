@@ -1,34 +1,25 @@
 """What optimizers need beyond their update rules."""
 
-import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 
 from opcompiler.lowering.core.checks import require, scalar
+from opcompiler.lowering.core.handles import held
 from opcompiler.lowering.core.registry import Array, Flag
 from opcompiler.lowering.ops.dialects import OC
-
-_functions: dict[str, Callable[..., Sequence[Array]]] = {}
-
-
-def hold(function: Callable[..., Sequence[Array]]) -> str:
-    """Returns a handle for `oc.python_function`. No other process gives out the same one."""
-    handle = secrets.token_hex(8)
-    _functions[handle] = function
-    return handle
 
 
 @OC.op("python_function", inputs=["X"], outputs=["Out"], calls_users_code=True)
 def python_function(xs: Sequence[Array], *, handle: str) -> list[Array]:
     """Applies a JAX function from the process that built the program, such as one of optax's."""
-    require(
-        handle in _functions,
+    function = held(
+        handle,
         "this program trains with an optax transformation or schedule, which a file cannot hold; "
         "to resume, build the program again and call opcompiler.restore, and to predict, "
         "run program.clone(for_test=True)",
     )
-    return list(_functions[handle](*xs))
+    return list(function(*xs))
 
 
 @OC.op("select", inputs=["Condition", "X", "Y"], outputs=["Out"])

@@ -131,6 +131,7 @@ def adamax(
     return parameter - rate / (1 - scalar(power, "Beta1Pow")) * (moment / peak), moment, peak
 
 
+@register_version("lamb", "1.8")
 @PADDLE.op("lamb", inputs=_INPUTS, outputs=_OUTPUTS, ignores=["multi_precision"])
 def lamb(
     parameter: Float,
@@ -147,17 +148,21 @@ def lamb(
     beta2: float = 0.999,
     epsilon: float = 1e-6,
     always_adapt: bool = False,
+    paddle_version: Version = "2.6",
 ) -> tuple[Array, ...]:
     """Adam's direction plus weight_decay * Param, scaled to the length of Param.
 
-    Without decay it is scaled only with `always_adapt`. The moments' bias is corrected as in
-    Paddle 2; Paddle 1.8 left it in.
+    Without decay it is scaled only with `always_adapt`. Paddle 1.8 always scales it, and does
+    not correct the moments' bias.
     """
     rate = learning_rate(rate, parameter, Grad=gradient, Moment1=first, Moment2=second)
-    inputs = jnp.zeros_like(parameter), gradient, jnp.ones(()), first, second, power1, power2
+    is_fluid = paddle_version == "1.8"
+    powers = (power1 * 0, power2 * 0) if is_fluid else (power1, power2)
+    inputs = jnp.zeros_like(parameter), gradient, jnp.ones(()), first, second, *powers
     step, *state = adam(*inputs, beta1=beta1, beta2=beta2, epsilon=epsilon)
+    state[2:] = (power1, power2) if is_fluid else state[2:]
     direction = constant(weight_decay, parameter.dtype) * parameter - step
-    if weight_decay > 0 or always_adapt:
+    if weight_decay > 0 or always_adapt or is_fluid:
         own, length = jnp.linalg.vector_norm(parameter), jnp.linalg.vector_norm(direction)
         rate *= jnp.where((own > 0) & (length > 0), own / length, 1)
     return unless(

@@ -31,5 +31,5 @@ def memcpy(x: Array) -> Array:
 
 @PADDLE.op("print", inputs=["In"], outputs=["Out"], ignores=_PRINTING)
 def pass_on(x: Array) -> Array:
-    """The input. Nothing is printed; fetch the variable to see it."""
+    """The input. Only `fluid.Executor` prints it, after the run."""
     return x

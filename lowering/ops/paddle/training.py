@@ -12,7 +12,7 @@ from opcompiler.lowering.core.checks import (
     require_size,
     scalar,
 )
-from opcompiler.lowering.core.registry import Array, Flag, Float, Index
+from opcompiler.lowering.core.registry import Array, Flag, Float, Index, Version, register_version
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import kinks
 from opcompiler.lowering.ops.maths.arithmetic import constant
@@ -79,6 +79,7 @@ def momentum(
     return parameter - rate * (gradient + kept * velocity if use_nesterov else velocity), velocity
 
 
+@register_version("lars_momentum", "1.8")
 @PADDLE.op(
     "lars_momentum",
     inputs=[*STEP, "Velocity"],
@@ -96,10 +97,11 @@ def lars_momentum(
     lars_weight_decay: Sequence[float] = (0.0005,),
     epsilon: float = 0.0,
     rescale_grad: Literal[1] = 1,
+    paddle_version: Version = "2.6",
 ) -> tuple[Array, Array]:
     """Momentum with weight decay. Unless the decay is 0, the rate grows with |Param| / |Grad|.
 
-    Paddle 1.8 scaled the rate at a decay of 0 too.
+    Paddle 1.8 scales the rate at a decay of 0 too.
     """
     rate = learning_rate(rate, parameter, Grad=gradient, Velocity=velocity)
     require_size(len(lars_weight_decay), 1, "the number of entries of lars_weight_decay")
@@ -107,7 +109,7 @@ def lars_momentum(
         constant(x, parameter.dtype) for x in (mu, lars_coeff, epsilon, *lars_weight_decay)
     )
     own, length = jnp.linalg.vector_norm(parameter), jnp.linalg.vector_norm(gradient)
-    adapts = (decay > 0) & (own > 0) & (length > 0)
+    adapts = ((decay > 0) | (paddle_version == "1.8")) & (own > 0) & (length > 0)
     rate *= jnp.where(adapts, trust * own / (length + decay * own + small), 1)
     velocity = kept * velocity + rate * (gradient + decay * parameter)
     return parameter - velocity, velocity
