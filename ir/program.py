@@ -90,6 +90,24 @@ class Operator:
     def output(self, slot: str) -> list[str]:
         return list(self.outputs.get(slot, ()))
 
+    @property
+    def input_names(self) -> list[str]:
+        return list(self.inputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.outputs)
+
+    @property
+    def attr_names(self) -> list[str]:
+        return list(self.attrs)
+
+    def has_attr(self, name: str) -> bool:
+        return name in self.attrs
+
+    def all_attrs(self) -> dict[str, Any]:
+        return {name: self.attr(name) for name in self.attrs}
+
     def attr(self, name: str) -> Any:
         """An attribute as it was given, with a list where one was given."""
         if name not in self.attrs:

@@ -3,6 +3,7 @@
 from opcompiler.building.initializer import (
     MSRA,
     Assign,
+    Bilinear,
     Constant,
     Initializer,
     Normal,
@@ -15,6 +16,7 @@ from opcompiler.building.initializer import (
 __all__ = [
     "MSRA",
     "Assign",
+    "Bilinear",
     "Constant",
     "Initializer",
     "Normal",

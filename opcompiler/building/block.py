@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import opcompiler.lowering.ops  # noqa: F401 - registers the ops
@@ -39,6 +39,7 @@ class Block(ir.Block[Variable]):
     """Variables and the ops between them."""
 
     program: Program
+    idx = 0  # A program has one block, as ops hold their own bodies.
 
     def __init__(self, program: Program) -> None:
         super().__init__(program, Variable)
@@ -133,6 +134,25 @@ class Block(ir.Block[Variable]):
         return self.create_var(
             *fields, persistable=stored, is_data=var.is_data, lod_level=var.lod_level
         )
+
+    def create_parameter(
+        self,
+        name: str,
+        shape: Iterable[int],
+        dtype: DTypeLike,
+        *,
+        initializer: Callable[[Variable, Block], object] | None = None,
+        trainable: bool = True,
+    ) -> Variable:
+        """Declares a parameter. As in Paddle, `initializer` appends its op to this very block."""
+        parameter = self.create_var(name, shape, dtype, persistable=True)
+        parameter.is_parameter, parameter.trainable = True, trainable
+        if initializer is not None:
+            initializer(parameter, self)
+        return parameter
+
+    def _var_recursive(self, name: str) -> Variable:
+        return self.var(name)
 
     def iter_parameters(self) -> Iterator[Variable]:
         return iter(self.all_parameters())

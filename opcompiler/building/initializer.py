@@ -124,4 +124,17 @@ class NumpyArrayInitializer(Initializer):
         return "assign_value", array_attrs(self._value.astype(dtype))
 
 
+class Bilinear(Initializer):
+    """A filter with which a transposed convolution enlarges images by bilinear interpolation."""
+
+    def _op(self, shape: Shape, dtype: DType) -> _Op:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise InvalidValueError(f"Bilinear needs square filters of 4 axes, got {list(shape)}")
+        factor, taps = math.ceil(shape[3] / 2), np.arange(shape[3])
+        centre = (2 * factor - 1 - factor % 2) / 2
+        rows = taps[:, None] + taps / shape[3]  # Paddle does not round the row's number down.
+        window = (1 - abs(rows - centre) / factor) * (1 - abs(taps - centre) / factor)
+        return "assign_value", array_attrs(np.broadcast_to(window, shape).astype(dtype))
+
+
 Assign = NumpyArrayInitializer

@@ -28,6 +28,13 @@ class ParamAttr:
     trainable: bool = True
     do_model_average: bool | None = None  # If False, fluid's moving averages leave it out.
 
+    @staticmethod
+    def _to_attr(arg: Any) -> Any:
+        """As in Paddle: a ParamAttr for what a layer was given, but False for no parameter."""
+        if isinstance(arg, list | tuple):
+            return list(map(ParamAttr._to_attr, arg))
+        return arg is not False and as_param_attr(arg)
+
 
 ParamAttrLike: TypeAlias = ParamAttr | Initializer | str | bool | None
 

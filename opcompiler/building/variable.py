@@ -89,6 +89,16 @@ class Variable(ir.Variable):
         """Appends a cast, and returns its result."""
         return operators.cast(self, dtype)
 
+    @property
+    def op(self) -> ir.Operator | None:
+        """The last op that writes it."""
+        return next(
+            (op for op in reversed(self.block.ops) if self.name in op.output_arg_names), None
+        )
+
+    def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
+        return repr(self)
+
     def numpy(self) -> NDArray[Any]:
         """Its value, in eager mode."""
         if self._value is None:

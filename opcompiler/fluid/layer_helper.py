@@ -15,6 +15,15 @@ __getattr__ = explaining(__name__)
 class LayerHelper(layer_helper.LayerHelper):
     """`opcompiler.LayerHelper`, whose ops have Paddle 1.8's meaning if an input is fluid's."""
 
+    @property
+    def param_attr(self) -> Any:
+        """A ParamAttr, even if none was given, or False. Layers test it with `if`."""
+        return layer_helper.ParamAttr._to_attr(super().param_attr)
+
+    @property
+    def bias_attr(self) -> Any:
+        return layer_helper.ParamAttr._to_attr(super().bias_attr)
+
     def append_op(
         self,
         type: str,

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opcompiler.building.program import Program
 from opcompiler.ir.errors import Error
@@ -13,10 +15,14 @@ from opcompiler.ir.passes import upstream
 from opcompiler.ir.program import with_nested
 from opcompiler.lowering.core.inference import UNKNOWN, Type, infer
 from opcompiler.lowering.core.registry import GRADIENTS, VERSION
+from opcompiler.lowering.values.lod import LoDTensor
+from opcompiler.running.scope import StoredTensor
+
+_array = np.array
 
 
 class Scalar(np.ndarray[Any, Any]):
-    """A fetched scalar. It has no axes, but also answers to `[0]`, as Paddle 1's of [1] did."""
+    """A fetched array of one element. With or without an axis, it takes both `float` and `[0]`."""
 
     def __getitem__(self, index: Any) -> Any:
         plain = np.asarray(self)
@@ -28,25 +34,60 @@ class Scalar(np.ndarray[Any, Any]):
     def __iter__(self) -> Iterator[Any]:
         return iter(np.atleast_1d(np.asarray(self)))
 
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else format(np.asarray(self))
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = array.view(np.ndarray)
-        return plain if plain.ndim else plain[()]
+        return _as_number(plain) if plain.ndim else plain[()]
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
 
+def _as_number(array: NDArray[Any]) -> NDArray[Any]:
+    return array.view(Scalar) if array.size == 1 else array
+
+
+def keep_shapes() -> None:
+    """From now on, a fetched loss has Paddle 1's shape [1].
+
+    Scripts copy it with `np.array`, and then either index the copy or use it as a number. NumPy no
+    longer allows both, so `np.array` is wrapped to return a Scalar for a fetched or stored number.
+    """
+    vars(np)["array"] = _array_or_scalar
+
+
+@functools.wraps(_array)
+def _array_or_scalar(object: Any, *args: Any, **kwargs: Any) -> Any:
+    array = _array(object, *args, **kwargs)
+    if array.size != 1:
+        return array
+    while type(object) in (list, tuple) and object:
+        object = object[0]
+    return _as_number(array) if isinstance(object, Scalar | LoDTensor | StoredTensor) else array
+
+
 def as_fetched(value: Any, name: str, program: Program) -> Any:
-    """`value` as a Scalar, if it has no axis, or has one only because Paddle 1 had no scalars."""
-    if type(value) is not np.ndarray or value.shape not in ((), (1,)):
+    """`value` as a Scalar, if it has one element.
+
+    It loses an axis that it has only because Paddle 1 had no scalars, unless shapes are kept.
+    """
+    if type(value) is not np.ndarray or value.size != 1:
         return value
-    if value.ndim:
+    if value.ndim == 1 and np.array is not _array_or_scalar:
         cache, key = program._cache(), (Scalar, name)
         if key not in cache:
             cache[key] = _is_a_scalar_today(program, program.global_block().var(name).name)
-        if not cache[key]:
-            return value
-    return value.reshape(()).view(Scalar)
+        if cache[key]:
+            value = value.reshape(())
+    return value.view(Scalar)
 
 
 def _is_a_scalar_today(program: Program, name: str) -> bool:

@@ -103,6 +103,11 @@ class StoredTensor:
     def set(self, value: ArrayLike, place: object = None) -> None:
         self._scope[self._name] = value
 
+    def shape(self) -> list[int]:
+        return list(self._scope[self._name].shape)
+
+    _get_dims = shape  # As scripts for Paddle 1 call it.
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._scope[self._name], dtype)
 

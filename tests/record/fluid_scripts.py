@@ -196,12 +196,20 @@ INPUTS = {
 }
 
 
+def sloped(result, *inputs):
+    """A result, and the gradients of the sum of its sines for `inputs` and all parameters."""
+    for x in inputs:
+        x.stop_gradient = False
+    learnt = [p for p in fluid.default_main_program().all_parameters() if not p.stop_gradient]
+    return [result, *fluid.gradients(L.reduce_sum(L.sin(result)), [*inputs, *learnt])]
+
+
 def called(source):
     """A summary of each result of an expression, or the curve of a line that it optimizes."""
     if source.startswith("optimizer."):
         return fit_a_line(source[len("optimizer.") :])
     code = compile(f"[{source}]", "call", "eval")
-    names, feed = dict(vars(L), fluid=fluid, nets=fluid.nets, np=np), {}
+    names, feed = dict(vars(L), fluid=fluid, nets=fluid.nets, np=np, sloped=sloped), {}
     for name in set(INPUTS).intersection(code.co_names):
         shape, bound = INPUTS[name]
         random, ragged = generator(name), name.isupper()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from opcompiler import layers
 from opcompiler.building import arguments
 from opcompiler.building.initializer import Initializer
 from opcompiler.building.layer_helper import LayerHelper
@@ -31,6 +32,13 @@ def size_of(x: Variable, axis: int, name: str = "input") -> int:
     if not -len(shape) <= axis < len(shape) or shape[axis] == FREE:
         arguments.refuse(f"{name} is {x!r}, expected a fixed size on axis {axis}")
     return shape[axis]
+
+
+def sizes_of(x: Variable) -> list[int | Variable]:
+    """Its shape, with a Variable for each free size."""
+    if x.shape is None:
+        arguments.refuse(f"{x!r} needs a known number of axes")
+    return [layers.shape(x)[i : i + 1] if n == FREE else n for i, n in enumerate(x.shape)]
 
 
 def channel_axis(x: Variable, layout: str, name: str = "data_format") -> int:

@@ -33,8 +33,12 @@ thresholded_relu(x, threshold=None)
 
 _ARITHMETIC = """
 addmm(input, x, y, alpha=1.0, beta=1.0, name=None)
+allclose(input, other, rtol=1e-05, atol=1e-08, equal_nan=False, name=None)
 clip_by_norm(x, max_norm, name=None)
 cos_sim(X, Y)
+cross(input, other, dim=None): Y=other
+dist(x, y, p=2)
+elementwise_equal(x, y, name=None): equal
 elementwise_floordiv(x, y, axis=-1, act=None, name=None)
 elementwise_mod(x, y, axis=-1, act=None, name=None)
 elementwise_pow(x, y, axis=-1, act=None, name=None)

@@ -32,6 +32,7 @@ __all__ = [
     "reduce_all",
     "reduce_any",
     "reduce_prod",
+    "sampling_id",
     "scatter_nd",
     "split",
     "stack",
@@ -113,6 +114,13 @@ def randint(
     inputs, sizes = split_sizes([1] if shape is None else shape, "ShapeTensor", "ShapeTensorList")
     attrs = {"low": low, "high": high, "shape": sizes, "dtype": dtype, "seed": seed}
     return append(LayerHelper("randint", name=name), "randint", inputs, attrs, Out=out)
+
+
+def sampling_id(
+    x: Variable, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
+) -> Any:
+    """A column drawn from each row of probabilities. As in Paddle, `dtype` changes nothing."""
+    return op("sampling_id", {"X": x}, min=min, max=max, seed=seed)
 
 
 def rank(input: Variable) -> Variable:

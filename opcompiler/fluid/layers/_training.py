@@ -25,6 +25,7 @@ __all__ = [
     "inverse_time_decay",
     "label_smooth",
     "linear_lr_warmup",
+    "mean_iou",
     "mse_loss",
     "natural_exp_decay",
     "noam_decay",
@@ -105,6 +106,19 @@ def auc(
         helper.append_op("auc", inputs, outputs, attrs)
         counters += hits, misses
     return areas[1], areas[0], counters
+
+
+def mean_iou(input: Variable, label: Variable, num_classes: int) -> tuple[Variable, ...]:
+    """The mean intersection over union of the classes that occur, and their misses and hits."""
+    found, true = (layers.reshape(x, [-1, 1]) for x in (input, label))
+    is_right = (found == true)[:, 0].astype("int32")
+    zeros = layers.fill_constant([num_classes], "int32", 0)
+    hits = layers.scatter_nd_add(zeros, true, is_right)
+    misses = layers.scatter_nd_add(zeros, found, 1 - is_right)
+    misses = layers.scatter_nd_add(misses, true, 1 - is_right)
+    unions = (hits + misses).astype("float32")
+    total = layers.reduce_sum(hits.astype("float32") / layers.clip(unions, 1, math.inf))
+    return total / layers.reduce_sum((unions > 0).astype("float32")), misses, hits
 
 
 def autoincreased_step_counter(
