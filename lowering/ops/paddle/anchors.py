@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from opcompiler.lowering.core.checks import require, require_rank
 from opcompiler.lowering.core.registry import Array, Float
 from opcompiler.lowering.ops.dialects import PADDLE
+from opcompiler.lowering.ops.maths.arithmetic import divide, rounded
 
 Floats: TypeAlias = Sequence[float]
 
@@ -31,12 +32,17 @@ def cells(x: Array) -> Array:
 def _steps(x: Array, image: Array, step_w: float, step_h: float) -> Array:
     if step_w and step_h:
         return jnp.array([step_w, step_h], jnp.float32)
-    return extent(image, "Image") / extent(x, "Input")
+    return divide(extent(image, "Image"), extent(x, "Input"))
 
 
 def _around(centres: Array, sizes: ArrayLike) -> Array:
     half = jnp.asarray(sizes, centres.dtype) / 2
     return jnp.concatenate([centres - half, centres + half], -1)
+
+
+def _in_fractions(boxes: Array, image: Array) -> Array:
+    """Rounded as in Paddle, since the last bit decides between priors that tie for a match."""
+    return divide(boxes, jnp.tile(extent(image, "Image"), 2).astype(boxes.dtype))
 
 
 def _with_variances(boxes: Array, variances: Floats) -> tuple[Array, Array]:
@@ -84,8 +90,8 @@ def prior_box(
             square = _stretched(math.sqrt(least * max_sizes[index]), 1)
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), square)
         sizes += shapes
-    centres = (cells(x) + offset) * _steps(x, image, step_w, step_h)
-    boxes = _around(centres, np.array(sizes)) / jnp.tile(extent(image, "Image"), 2)
+    centres = rounded((cells(x) + offset) * _steps(x, image, step_w, step_h))
+    boxes = _in_fractions(_around(centres, np.array(sizes)), image)
     return _with_variances(boxes.clip(0, 1) if clip else boxes, variances)
 
 
@@ -122,7 +128,7 @@ def density_prior_box(
     steps = _steps(x, image, step_w, step_h)
     pitch = jnp.floor(steps.mean())
     centres = (cells(x) + offset) * steps + (places + 0.5) * (pitch // counts) - pitch / 2
-    low, high = jnp.split(_around(centres, sizes) / jnp.tile(extent(image, "Image"), 2), 2, -1)
+    low, high = jnp.split(_in_fractions(_around(centres, sizes), image), 2, -1)
     boxes = jnp.concatenate([low.clip(min=0), high.clip(max=1)], -1)
     boxes = boxes.clip(0, 1) if clip else boxes
     return _with_variances(boxes.reshape(-1, 4) if flatten_to_2d else boxes, variances)

@@ -10,7 +10,7 @@ from jax import lax
 from opcompiler.lowering.core.checks import require, require_same_dtype, require_shape
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.arithmetic import constant, rounded
 from opcompiler.lowering.ops.paddle.anchors import cells, extent
 
 
@@ -25,9 +25,10 @@ def iou_similarity(x: Float, y: Float, *, box_normalized: bool = True) -> Array:
     other_left, other_top, other_right, other_bottom = (y[:, i] for i in range(4))
     width = jnp.minimum(right, other_right) - jnp.maximum(left, other_left) + extra
     height = jnp.minimum(bottom, other_bottom) - jnp.maximum(top, other_top) + extra
-    overlap = jnp.maximum(width, 0) * jnp.maximum(height, 0)
-    area = (right - left + extra) * (bottom - top + extra)
-    other_area = (other_right - other_left + extra) * (other_bottom - other_top + extra)
+    # Priors of one size tie for a box inside them, so the last bit decides which is its match.
+    overlap = rounded(jnp.maximum(width, 0) * jnp.maximum(height, 0))
+    area = rounded((right - left + extra) * (bottom - top + extra))
+    other_area = rounded((other_right - other_left + extra) * (other_bottom - other_top + extra))
     return overlap / (area + other_area - overlap + 1e-10)
 
 

@@ -1,5 +1,6 @@
 """Cross entropies and their kin. Labels get no gradient."""
 
+import math
 from typing import Literal
 
 import jax
@@ -15,6 +16,7 @@ from opcompiler.lowering.core.checks import (
     require_same_dtype,
     require_shape,
     require_size,
+    scalar,
 )
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.core.registry import Array, Float, Index, Number, Version, register_version
@@ -199,3 +201,24 @@ def label_smooth(x: Float, prior: Float | None = None, *, epsilon: float = 0.0) 
     require_size(prior.size, x.shape[-1], "the number of elements of PriorDist")
     share = constant(epsilon, x.dtype)
     return (1 - share) * x + share * lax.stop_gradient(prior).ravel()
+
+
+@PADDLE.op("sigmoid_focal_loss", inputs=["X", "Label", "FgNum"], outputs=["Out"])
+def sigmoid_focal_loss(
+    x: Float, labels: Index, foreground: Index, *, gamma: float = 2.0, alpha: float = 0.25
+) -> Array:
+    """The focal loss of each logit of [N, classes], over FgNum or at least 1.
+
+    Label counts the classes from 1. A row with the label 0 is background, and with -1 is ignored.
+    """
+    require_rank(x, 2, "X")
+    require_shape(labels, [x.shape[0], 1], "Label")
+    is_label = labels == jnp.arange(1, x.shape[1] + 1)
+    margin, share = jnp.where(is_label, x, -x), constant(alpha, x.dtype)
+    surprise, most = jax.nn.softplus(-margin), -math.log(jnp.finfo(jnp.float32).tiny)
+    capped = jnp.where(is_label, surprise.clip(max=most), surprise)
+    surprise = kinks.with_gradient_of(surprise, capped)
+    focus = jnp.exp(-constant(gamma, x.dtype) * jax.nn.softplus(margin))
+    weight = jnp.where(is_label, share, 1 - share)
+    weight /= scalar(foreground, "FgNum").clip(1).astype(x.dtype)
+    return jnp.where(labels == -1, 0, weight * focus * surprise)

@@ -1,7 +1,8 @@
-"""Normalisation over a batch, a layer, groups of channels, or neighbouring channels."""
+"""Normalisation over a batch, a layer, groups of channels or neighbouring ones, and of weights."""
 
 import functools
 import math
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +22,7 @@ from opcompiler.lowering.core.registry import Array, Float, Version, register_ve
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import pooling
 from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.kinks import with_gradient_of
 from opcompiler.lowering.ops.maths.normalization import moments, normalize
 from opcompiler.lowering.ops.paddle.windows import Format, channel_axis
 
@@ -188,3 +190,40 @@ def lrn(
     squares = pooling.total(x * x, [channel_axis(x, data_format)], [n], [1], [(n // 2, n // 2)])
     middle = constant(k, x.dtype) + constant(alpha, x.dtype) * squares
     return x * middle ** -constant(beta, x.dtype), middle
+
+
+@PADDLE.op("spectral_norm", inputs=["Weight", "U", "V"], outputs=["Out"])
+def spectral_norm(
+    weight: Float,
+    u: Float,
+    v: Float,
+    *,
+    dim: Literal[0, 1] = 0,
+    power_iters: int = 1,
+    eps: float = 1e-12,
+) -> Array:
+    """Weight over sigma, its largest singular value as a matrix with a row for each of `dim`.
+
+    Power iteration estimates sigma from U and V, which are not updated. The gradient is Paddle's,
+    which is not the true one: each element's is scaled by (1 - u v' sum(Out)) / sigma.
+    """
+    require_same_dtype(weight, u, v)
+    require_min_rank(weight, 2, "Weight")
+    require(power_iters >= 0, f"power_iters is {power_iters}, expected at least 0")
+    turned = jnp.moveaxis(weight, dim, 0)
+    matrix, u, v = lax.stop_gradient((lax.collapse(turned, 1), u.ravel(), v.ravel()))
+    require_size(u.size, matrix.shape[0], "the number of elements of U")
+    require_size(v.size, matrix.shape[1], "the number of elements of V")
+
+    def unit(x: Array) -> Array:
+        return x / (jnp.sqrt(jnp.square(x).sum()) + constant(eps, x.dtype))
+
+    def iterate(_: Array, vectors: tuple[Array, Array]) -> tuple[Array, Array]:
+        v = unit(vectors[0] @ matrix)
+        return unit(matrix @ v), v
+
+    u, v = lax.fori_loop(0, power_iters, iterate, (u, v))
+    sigma = u @ (matrix @ v)
+    slope = (1 - u[:, None] * v * (matrix / sigma).sum()) / sigma
+    result = with_gradient_of(turned * slope.reshape(turned.shape), turned / sigma)
+    return jnp.moveaxis(result, 0, dim)

@@ -19,7 +19,7 @@ from opcompiler.lowering.core.checks import (
     require_size,
 )
 from opcompiler.lowering.core.context import any_size, static_value, types_only
-from opcompiler.lowering.core.registry import Array, Float, Index
+from opcompiler.lowering.core.registry import Array, Float, Index, Version, register_version
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import detections, suppression
 from opcompiler.lowering.ops.maths.arithmetic import constant
@@ -169,6 +169,7 @@ _define_multiclass_nms("2", _INPUTS, ["Out", "Index"])
 _define_multiclass_nms("3", _INPUTS, ["Out", "Index", "NmsRoisNum"])
 
 
+@register_version("matrix_nms", "1.8")
 @PADDLE.op("matrix_nms", inputs=["BBoxes", "Scores"], outputs=["Out", "Index", "RoisNum"])
 def matrix_nms(
     boxes: Ragged | Float,
@@ -182,8 +183,12 @@ def matrix_nms(
     gaussian_sigma: float = 2.0,
     background_label: int = 0,
     normalized: bool = True,
+    paddle_version: Version = "2.6",
 ) -> tuple[Ragged, Ragged, Array]:
-    """Lowers the scores of overlapping boxes. An image's rows are in order of the new score."""
+    """Lowers the scores of overlapping boxes. An image's rows are in order of the new score.
+
+    In Paddle 1.8 they have a LoD.
+    """
     require_rank(ragged.rows_of(scores), 3, "Scores")
     floor, sigma = (constant(x, scores.dtype) for x in (post_threshold, gaussian_sigma))
 
@@ -200,7 +205,8 @@ def matrix_nms(
         lambda candidates, room: detections.decayed(candidates, room, floor, decay),
         lambda found: [-found.scores, found.labels, found.indices],
     )
-    return padded(rows, totals), padded(indices, totals), totals
+    lod = paddle_version == "1.8"
+    return padded(rows, totals, lod), padded(indices, totals, lod), totals
 
 
 @PADDLE.op("nms", inputs=["Boxes"], outputs=["KeepBoxesIdxs"])

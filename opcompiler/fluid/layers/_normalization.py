@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from opcompiler.building import arguments
-from opcompiler.building.initializer import Constant
+from opcompiler.building.initializer import Constant, Normal
 from opcompiler.building.layer_helper import LayerHelper, ParamAttr, ParamAttrLike
 from opcompiler.building.variable import Variable
 from opcompiler.fluid.layers._building import channel_axis, size_of, weight_of
 from opcompiler.layers._base import append
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "prelu"]
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "prelu", "spectral_norm"]
 
 
 def _affine(
@@ -126,3 +126,21 @@ def prelu(x: Variable, mode: str, param_attr: ParamAttrLike = None, name: str | 
         shape += [size_of(x, axis, "x") for axis in range(1, helper.input().ndim or 0)]
     slope = weight_of(helper, shape, default_initializer=Constant(0.25))
     return append(helper, "prelu", {"X": x, "Alpha": slope}, {"mode": mode})
+
+
+def spectral_norm(
+    weight: Variable,
+    dim: int = 0,
+    power_iters: int = 1,
+    eps: float = 1e-12,
+    name: str | None = None,
+) -> Any:
+    """`weight` over an estimate of its largest singular value, from two fixed random vectors."""
+    helper, rows = LayerHelper("spectral_norm", name=name), size_of(weight, dim, "weight")
+    columns = math.prod(size_of(weight, axis, "weight") for axis in range(weight.ndim or 0)) // rows
+    u, v = (
+        helper.create_parameter(None, [size], weight.dtype, False, Normal(0, 1), stop_gradient=True)
+        for size in (rows, columns)
+    )
+    attrs = {"dim": dim, "power_iters": power_iters, "eps": eps}
+    return append(helper, "spectral_norm", {"Weight": weight, "U": u, "V": v}, attrs)

@@ -1,0 +1,67 @@
+"""The layers of two-stage detectors: their proposals, and the targets that train them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opcompiler.building.layer_helper import LayerHelper
+from opcompiler.building.variable import Variable
+from opcompiler.layers._base import append, op
+
+__all__ = ["collect_fpn_proposals", "distribute_fpn_proposals", "generate_proposals"]
+
+
+def generate_proposals(
+    scores: Variable,
+    bbox_deltas: Variable,
+    im_info: Variable,
+    anchors: Variable,
+    variances: Variable,
+    pre_nms_top_n: int = 6000,
+    post_nms_top_n: int = 1000,
+    nms_thresh: float = 0.5,
+    min_size: float = 0.1,
+    eta: float = 1.0,
+    name: str | None = None,
+    return_rois_num: bool = False,
+) -> Any:
+    """Each image's best boxes and their scores, and with `return_rois_num` where its rows end."""
+    inputs = {"Scores": scores, "BboxDeltas": bbox_deltas, "ImInfo": im_info}
+    inputs |= {"Anchors": anchors, "Variances": variances}
+    attrs: dict[str, float] = {"pre_nms_topN": pre_nms_top_n, "post_nms_topN": post_nms_top_n}
+    attrs |= {"nms_thresh": nms_thresh, "min_size": min_size, "eta": eta}
+    results = ["RpnRois", "RpnRoiProbs", "RpnRoisLod"][: 3 if return_rois_num else 2]
+    helper = LayerHelper("generate_proposals", name=name)
+    return append(helper, helper.layer_type, inputs, attrs, results)
+
+
+def collect_fpn_proposals(
+    multi_rois: Sequence[Variable],
+    multi_scores: Sequence[Variable],
+    min_level: int,
+    max_level: int,
+    post_nms_top_n: int,
+    name: str | None = None,
+) -> Any:
+    """The best `post_nms_top_n` boxes of all levels and images together."""
+    count = max_level - min_level + 1
+    inputs = {"MultiLevelRois": multi_rois[:count], "MultiLevelScores": multi_scores[:count]}
+    return op("collect_fpn_proposals", inputs, name, post_nms_topN=post_nms_top_n)
+
+
+def distribute_fpn_proposals(
+    fpn_rois: Variable,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    name: str | None = None,
+) -> tuple[list[Variable], Variable]:
+    """The boxes for each level, by their size, and the indices that restore their order."""
+    attrs = dict(locals())
+    inputs = {"FpnRois": attrs.pop("fpn_rois")}
+    helper = LayerHelper("distribute_fpn_proposals", name=attrs.pop("name"))
+    levels = [helper.create_variable_for_type_inference() for _ in range(min_level, max_level + 1)]
+    order = helper.create_variable_for_type_inference()
+    outputs = {"MultiFpnRois": levels, "RestoreIndex": [order]}
+    helper.append_op(helper.layer_type, inputs, outputs, attrs)
+    return levels, order
