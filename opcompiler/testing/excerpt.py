@@ -22,6 +22,7 @@ from opcompiler.lowering.planning.plan import Backward, Step
 from opcompiler.lowering.runtime import feeds, inspection, stored
 from opcompiler.lowering.runtime.boundary import entry_point
 from opcompiler.lowering.runtime.options import Options
+from opcompiler.lowering.runtime.runner import Runner
 from opcompiler.lowering.runtime.state import State
 from opcompiler.lowering.tracing.blame.graph import Call
 from opcompiler.running.compiled import Compiled, compile
@@ -74,8 +75,7 @@ class Excerpt:
         return dataclasses.replace(self, inputs=self.inputs | inputs)
 
     def in_dtype(self, dtype: DType) -> Self:
-        with np.errstate(over="ignore"):
-            return self.with_inputs({name: self.inputs[name].astype(dtype) for name in self.floats})
+        return self.with_inputs(sequences.in_dtype(self.inputs, dtype))
 
     def build(self, *, float64: bool = False) -> Program:
         """A program of these ops for these inputs, in which constants follow the inputs' dtype.
@@ -118,8 +118,7 @@ def evaluate(compiled: Compiled, feed: Mapping[str, Any]) -> list[HostArray]:
 
 def call_of(compiled: Compiled, feed: Mapping[str, Any]) -> Call:
     """The jaxpr of what `evaluate` runs."""
-    needed = {name: sequences.joined(feed, name) for name in compiled.feed_names}
-    return inspection.whole(compiled._runner(needed, compiled._options), needed, fixed_seed())
+    return inspection.whole(*_runner_and_feed(compiled, feed), fixed_seed())
 
 
 def fixed_seed() -> State:
@@ -128,8 +127,13 @@ def fixed_seed() -> State:
 
 
 def _fetches(compiled: Compiled, feed: Mapping[str, Any]) -> list[Any]:
+    runner, needed = _runner_and_feed(compiled, feed)
+    return runner.run(needed, fixed_seed())
+
+
+def _runner_and_feed(compiled: Compiled, feed: Mapping[str, Any]) -> tuple[Runner, feeds.Feed]:
     needed = {name: sequences.joined(feed, name) for name in compiled.feed_names}
-    return compiled._runner(needed, compiled._options).run(needed, fixed_seed())
+    return compiled._runner(needed, compiled._options), needed
 
 
 def _barriers(steps: Sequence[Step]) -> dict[Operator, tuple[str, ...]]:

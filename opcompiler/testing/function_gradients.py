@@ -4,7 +4,6 @@ JAX's own primitives have right derivatives, so only a custom rule, a `stop_grad
 make a gradient differ from finite differences.
 """
 
-import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,17 +11,20 @@ import jax
 import numpy as np
 
 from opcompiler.ir.dtypes import is_floating
-from opcompiler.ir.errors import InvalidValueError
-from opcompiler.lowering.core.precision import wide_types
 from opcompiler.lowering.tracing import jaxprs
-from opcompiler.lowering.tracing.blame.graph import Call, Graph, Node, is_float, jit_for_few_runs
+from opcompiler.lowering.tracing.blame.graph import Call, Graph, Node, is_float
 from opcompiler.lowering.tracing.blame.sites import Sites
 from opcompiler.testing import derivatives
 from opcompiler.testing.derivatives import Derivatives, Evaluate, Level, Result, Settings
 from opcompiler.testing.differences import Verdict
 from opcompiler.testing.report import Report
-from opcompiler.testing.rewriting import has_own_gradient, holding_stops, in_float64, widened
-from opcompiler.testing.sequences import Arrays
+from opcompiler.testing.rewriting import (
+    has_own_gradient,
+    holding_stops,
+    in_float64,
+    values_in_float64,
+)
+from opcompiler.testing.sequences import Arrays, in_dtype
 
 Pure: TypeAlias = Callable[[Mapping[str, Any]], list[Any]]
 """From arrays by name to floating-point results. JAX can trace it."""
@@ -48,8 +50,7 @@ class FunctionCheck:
     ) -> None:
         self._function, self._wrt, self._settings = function, wrt, settings
         self._targets, self._holds_stops = targets, holds_stops
-        self._given = inputs
-        self._inputs = {k: x.astype(np.float64) if is_float(x) else x for k, x in inputs.items()}
+        self._inputs = in_dtype(inputs, "float64")
         # Tracing in half precision would round the constants in derivatives.
         self._types = {name: _at_least_single(x) for name, x in inputs.items()}
         self._closed = jax.make_jaxpr(function)(self._types)
@@ -91,7 +92,7 @@ class FunctionCheck:
 
     @property
     def _narrow(self) -> Arrays:
-        return {name: x.astype(self._types[name].dtype) for name, x in self._given.items()}
+        return {name: x.astype(self._types[name].dtype) for name, x in self._inputs.items()}
 
     def _compare(self, levels: Sequence[Level], inputs: Arrays) -> list[Result]:
         results = []
@@ -127,9 +128,7 @@ class FunctionCheck:
     def _look_inside(self, overall: Sequence[Result]) -> None:
         graph, names = self._graph, sorted(self._inputs)
         varying = graph.reached(graph.inputs[names.index(x.name)] for x in overall)
-        with wide_types():
-            evaluate = jit_for_few_runs(functools.partial(graph.evaluate, apply=widened.apply))
-            values = evaluate([self._inputs[name] for name in names])
+        values = values_in_float64(graph, [self._inputs[name] for name in names])
         kinks, inner = [], []
         for node in reversed(graph.behind(graph.outputs)):
             if varying.isdisjoint(node.inputs):
@@ -182,8 +181,6 @@ def _levels(
 
 def _weights(function: Pure, types: Mapping[str, Any], order: int) -> dict[str, Any]:
     results = jax.eval_shape(function, types)
-    if not all(map(is_float, results)):
-        raise InvalidValueError(f"loss is {results[0].dtype}, which has no gradient")
     return {
         f"cotangent {order} {i}": jax.ShapeDtypeStruct(y.shape, y.dtype)
         for i, y in enumerate(results)

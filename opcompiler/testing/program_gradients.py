@@ -58,14 +58,14 @@ class ProgramCheck:
         self._program = self._excerpt.build(float64=True)
         self._barriers = set(excerpt.stopped).difference(wrt)
         # Where no gradient passes on purpose, the differences must not pass either.
-        held = self._barriers & self._reached(wrt)
+        reached = self._reached(wrt)
+        held = self._barriers & reached
         self._frozen: set[_Edge] = {
             (op, name) for op in excerpt.ops for name in op.input_arg_names if name in held
         }
         self._used = {*excerpt.outputs, *(n for op in excerpt.ops for n in op.input_arg_names)}
         stopped = sorted(self._used & (held | self._barriers.intersection(excerpt.floats)))
         notes = [f"{name} has stop_gradient set, and was held constant" for name in stopped]
-        reached = self._reached(wrt)
         for op in (op for op in excerpt.ops if op.type == _STOP and op.input("X")[0] in reached):
             self._frozen.add((op, op.input("X")[0]))
             notes.append(f"{describe(op)} stops the gradient of {op.input('X')[0]}")
@@ -82,7 +82,8 @@ class ProgramCheck:
             if not is_floating(results[name].dtype):
                 raise InvalidValueError(f"loss is {results[name].dtype}, which has no gradient")
         if any(results[x].size and not np.isfinite(results[x]).any() for x in outputs):
-            lines = derivatives.not_finite(call_of(_orders(self._excerpt, [], 0)[0][0], results))
+            compiled = compile(self._program, outputs, scope=Scope())
+            lines = derivatives.not_finite(call_of(compiled, results))
             return "\n".join([derivatives.NO_VALUE, *lines])
 
         if not self.report.checked or not (overall := self._overall()):

@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from opcompiler.lowering.core.precision import wide_types
 from opcompiler.lowering.tracing import jaxprs
-from opcompiler.lowering.tracing.blame.graph import jit_for_few_runs, to_host
+from opcompiler.lowering.tracing.blame.graph import Graph, jit_for_few_runs, to_host
 from opcompiler.lowering.tracing.primitives import Kind, known
 
 _ON_BITS = ("bitcast_convert_type", "nextafter")
@@ -114,18 +114,25 @@ class _Holding(_Rewriter):
         return list(map(_Pair, jaxprs.bind(eqn, [x.moving for x in operands]), held))
 
 
-widened = _Widened()
+_widened = _Widened()
 
 
 def in_float64(closed: Any) -> Callable[[Sequence[Any]], list[Any]]:
     """The jaxpr as a compiled function with no rounding but that of float64."""
-    compiled = jit_for_few_runs(functools.partial(widened, closed))
+    compiled = jit_for_few_runs(functools.partial(_widened, closed))
 
     def run(arguments: Sequence[Any]) -> list[Any]:
         with wide_types():
             return list(map(to_host, compiled(*arguments)))
 
     return run
+
+
+def values_in_float64(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+    """As `graph.values`, with no rounding but that of float64."""
+    with wide_types():
+        evaluate = jit_for_few_runs(functools.partial(graph.evaluate, apply=_widened.apply))
+        return list(evaluate(arguments))
 
 
 def holding_stops(closed: Any, moving: Sequence[Any], held: Sequence[Any]) -> list[Any]:

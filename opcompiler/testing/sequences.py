@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opcompiler.ir.dtypes import DTypeLike, as_dtype, is_floating
 from opcompiler.lowering.core.context import HostArray
 from opcompiler.lowering.values.lod import LoDTensor
 from opcompiler.lowering.values.ragged import Ragged, rows_of
@@ -22,6 +23,14 @@ def apart(values: Mapping[str, Any]) -> Arrays:
         lod: Any = x.lod if isinstance(x, Ragged) else x.lod() if isinstance(x, LoDTensor) else ()
         arrays |= {f"{name}{_OFFSETS}{i}": np.asarray(y, np.int32) for i, y in enumerate(lod)}
     return arrays
+
+
+def in_dtype(arrays: Arrays, dtype: DTypeLike) -> Arrays:
+    """With every floating-point array in one dtype."""
+    with np.errstate(over="ignore"):
+        return {
+            k: x.astype(as_dtype(dtype)) if is_floating(x.dtype) else x for k, x in arrays.items()
+        }
 
 
 def levels(arrays: Mapping[str, Any], name: str) -> list[str]:

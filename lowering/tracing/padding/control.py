@@ -37,16 +37,15 @@ def _branch(padder: Padder, eqn: JaxprEqn, operands: Sequence[Array]) -> list[Ar
 
 @rule(Kind.LOOP)
 def _loop(padder: Padder, eqn: JaxprEqn, operands: Sequence[Array]) -> list[Array]:
-    test, turn = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
-    first = eqn.params["cond_nconsts"]
-    second = first + eqn.params["body_nconsts"]
+    (turn, test), loop = jaxprs.steered(eqn), jaxprs.loop_of(eqn)
+    constants, start, _ = loop.split(operands)
     (shape,) = shapes(test.jaxpr.outvars)
 
     def going(values: list[Array]) -> Array:
-        return _call(padder, test, *operands[:first], *values)[0]
+        return _call(padder, test, *operands[: loop.skipped], *values)[0]
 
     def advance(values: list[Array]) -> list[Array]:
-        after = _call(padder, turn, *operands[first:second], *values)
+        after = _call(padder, turn, *constants, *values)
         if not shape:
             return after
         go = going(values)  # Under vmap, each member of the batch stops by itself.
@@ -56,7 +55,7 @@ def _loop(padder: Padder, eqn: JaxprEqn, operands: Sequence[Array]) -> list[Arra
     def any_going(values: list[Array]) -> Array:
         return padder.inside().masked(going(values), shape, range(len(shape))).any()
 
-    return lax.while_loop(any_going, advance, [_strong(x, x.dtype) for x in operands[second:]])
+    return lax.while_loop(any_going, advance, [_strong(x, x.dtype) for x in start])
 
 
 @rule(Kind.SCAN)

@@ -28,8 +28,8 @@ class Finiteness:
     tried: int = 0
     failed: int = 0
     lines: list[str] = dataclasses.field(default_factory=list)
-    _first: dict[Any, tuple[Culprit, Arrays]] = dataclasses.field(default_factory=dict)
-    _named: set[Any] = dataclasses.field(default_factory=set)
+    # For each culprit, or None if it is an input: the first inputs on which it failed.
+    _first: dict[Any, tuple[Culprit | None, Arrays]] = dataclasses.field(default_factory=dict)
     _is_fused: bool = False
 
     def run(self, trials: Iterable[Trial], keep: bool = True) -> int:
@@ -71,11 +71,9 @@ class Finiteness:
             return
         self.failed += 1
         key = found and (found.site, found.name)
-        if trial.is_listed or key not in self._named:
+        if trial.is_listed or key not in self._first:
             self.lines.append(f"  {trial.name}: {fault}, from {found or 'an input'}")
-        self._named.add(key)
-        if found:
-            self._first.setdefault(key, (found, trial.inputs))
+        self._first.setdefault(key, (found, trial.inputs))
 
     @functools.cached_property
     def _has_marks(self) -> bool:
@@ -85,7 +83,8 @@ class Finiteness:
     def summary(self) -> tuple[list[str], list[dict[str, Any]]]:
         """The lines of the failure, and a small feed for each of the first culprits."""
         lines, feeds = [f"{self.failed} of {self.tried} trials are not finite:", *self.lines], []
-        for found, inputs in list(self._first.values())[:_MOST_EXAMPLES]:
+        culprits = [(found, inputs) for found, inputs in self._first.values() if found]
+        for found, inputs in culprits[:_MOST_EXAMPLES]:
             lines += ["", str(found), *found.advice()]
             small = self._shrunk(found, inputs)
             feeds.append(self.inquiry.subject.keywords(small))

@@ -1,10 +1,11 @@
 """Sees through the equations that change a value's shape or dtype, and not its numbers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
 from opcompiler.lowering.tracing.blame.graph import Graph, Node
+from opcompiler.lowering.tracing.primitives import Kind
 
 
 def unchanged(graph: Graph, node: Node) -> int | None:
@@ -38,6 +39,13 @@ def later(graph: Graph, values: Iterable[int]) -> set[int]:
         if unchanged(graph, node) in found:
             found.update(node.outputs)
     return found
+
+
+def are_shifted(graph: Graph, values: Iterable[int], kinds: Collection[Kind]) -> bool:
+    """Whether a primitive of these kinds moves the elements of any of the values."""
+    own = later(graph, values)
+    moves = (x for x in graph.nodes if x.primitive.kind in kinds and x.inputs[0] in own)
+    return any(x.outputs[0] not in own for x in moves)
 
 
 def number(graph: Graph, value: int) -> float | None:

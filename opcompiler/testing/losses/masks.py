@@ -93,11 +93,10 @@ class _Mask:
 
     def _is_comparable(self) -> bool:
         graph, size = self._inquiry.graph, len(self._weights)
-        own = forms.later(graph, [self._inquiry.call.named[self._name]])
-        slices = (x for x in graph.nodes if x.primitive.kind is Kind.SLICE and x.inputs[0] in own)
-        if any(x.outputs[0] not in own for x in slices):
+        own = [self._inquiry.call.named[self._name]]
+        if forms.are_shifted(graph, own, [Kind.SLICE]):
             return False  # It is shifted against the other inputs, as for the next token.
-        if self._weighs_by_its_complement(own):
+        if self._weighs_by_its_complement(forms.later(graph, own)):
             return False
         is_square = any(getattr(x, "shape", ())[:2] == (size, size) for x in graph.types)
         return self._is_mask or not is_square

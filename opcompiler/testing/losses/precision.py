@@ -1,6 +1,5 @@
 """What rounding does to a loss: in its own dtypes, at a realistic size, and in half precision."""
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from opcompiler.ir.dtypes import as_dtype
 from opcompiler.ir.errors import Error
-from opcompiler.lowering.core.precision import wide_types
-from opcompiler.lowering.tracing.blame.graph import Call, Graph, is_float, jit_for_few_runs
+from opcompiler.lowering.tracing.blame.graph import Call, Graph, is_float
 from opcompiler.testing.losses.inquiry import Inquiry, Remark, Trial, distance, norm, total
 from opcompiler.testing.losses.pairs import pair_of
 from opcompiler.testing.losses.roles import PROBABILITIES
-from opcompiler.testing.rewriting import widened
-from opcompiler.testing.sequences import Arrays
+from opcompiler.testing.rewriting import values_in_float64
+from opcompiler.testing.sequences import Arrays, in_dtype
 from opcompiler.testing.subjects import Outcome
 
 _TOLERANCE, _OF_GRADIENTS = 0.03, 0.25  # A bfloat16 sum of a few terms is within 1%.
@@ -27,10 +25,7 @@ class Precision:
         self._inquiry = inquiry
 
     def in_dtype(self, dtype: str) -> Trial:
-        feed = self._inquiry.feed
-        with np.errstate(over="ignore"):
-            rounded = {k: x.astype(as_dtype(dtype)) if is_float(x) else x for k, x in feed.items()}
-        return Trial(dtype, rounded, is_listed=True)
+        return Trial(dtype, in_dtype(self._inquiry.feed, dtype), is_listed=True)
 
     def excuse(self, dtype: str, outcome: Outcome) -> str | None:
         """Why a result that is not finite in a dtype says nothing against the formula, if so."""
@@ -160,10 +155,7 @@ def _spoilt(own: Outcome, exact: Outcome) -> str | None:
 
 def _where_it_starts(call: Call) -> str:
     graph, own = call.graph, call.values()
-    with wide_types():
-        exact = jit_for_few_runs(functools.partial(graph.evaluate, apply=widened.apply))(
-            call.arguments
-        )
+    exact = values_in_float64(graph, call.arguments)
     for node in graph.behind(graph.outputs):
         for value in (x for x in node.outputs if is_float(graph.types[x])):
             wanted = np.asarray(exact[value])

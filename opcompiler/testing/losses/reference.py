@@ -14,13 +14,13 @@ from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.core.call import first_line
 from opcompiler.lowering.core.context import HostArray
 from opcompiler.lowering.core.precision import wide_types
-from opcompiler.lowering.tracing.blame.graph import is_float, jit_for_few_runs
+from opcompiler.lowering.tracing.blame.graph import jit_for_few_runs
 from opcompiler.testing.derivatives import Settings
 from opcompiler.testing.differences import DIRECTIONS, Differences, Finding, Verdict
 from opcompiler.testing.losses import examples
 from opcompiler.testing.losses.inquiry import Inquiry, Remark, Run, distance, norm
 from opcompiler.testing.losses.trials import RANDOM
-from opcompiler.testing.sequences import Arrays
+from opcompiler.testing.sequences import Arrays, in_dtype
 from opcompiler.testing.subjects import Outcome
 
 _TOLERANCE = 1e-4
@@ -33,7 +33,7 @@ class Reference:
         self._inquiry, self._function = inquiry, function
         self._parameters = inspect.signature(function).parameters
         try:
-            value = self._value(_wide(inquiry.feed))
+            value = self._value(in_dtype(inquiry.feed, "float64"))
         except Exception as error:
             cause = f"reference is called with the feed's names, and raises {first_line(error)}"
             raise InvalidValueError(cause) from error
@@ -62,7 +62,7 @@ class Reference:
                     return
 
     def _in_value(self, run: Run) -> str | None:
-        wanted = self._value_if_any(_wide(run.trial.inputs))
+        wanted = self._value_if_any(in_dtype(run.trial.inputs, "float64"))
 
         def differs(outcome: Outcome) -> bool:
             bar = _TOLERANCE * max(norm(wanted), self._inquiry.scale)
@@ -77,7 +77,7 @@ class Reference:
 
     def _in_gradient(self, run: Run) -> str | None:
         """At a kink, each may choose its own slope. Finite differences tell a kink from a fault."""
-        inputs, is_smooth = _wide(run.trial.inputs), run.trial.name == RANDOM
+        inputs, is_smooth = in_dtype(run.trial.inputs, "float64"), run.trial.name == RANDOM
         if not (self._gradients or is_smooth or run.trial.is_listed):
             return None
         if not np.isfinite(self._value_if_any(inputs)).all():
@@ -154,14 +154,10 @@ class Reference:
                 return dict(jax.device_get(compiled({k: inputs[k] for k in self._wrt}, inputs)))
 
         try:
-            gradients(_wide(self._inquiry.feed))
+            gradients(in_dtype(self._inquiry.feed, "float64"))
         except Exception:  # It ran on NumPy's arrays, so what fails is the tracing.
             return None
         return gradients
-
-
-def _wide(inputs: Arrays) -> Arrays:
-    return {name: x.astype(np.float64) if is_float(x) else x for name, x in inputs.items()}
 
 
 def _place(name: str, element: Sequence[Any]) -> str:

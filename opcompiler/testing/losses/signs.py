@@ -18,14 +18,16 @@ _TRIPLET = ("a anc anchor", "p pos positive", "n neg negative")
 
 
 def wrong_sign(inquiry: Inquiry) -> Iterator[str]:
-    yield from _Judge(inquiry).of_a_triplet()
+    judge = _Judge(inquiry)
+    yield from judge.of_a_triplet()
     pair = pair_of(inquiry)
     # A small distance and a low rank are good, so those go against their targets.
     if pair is None or says(pair.prediction, "dist distance") or says(pair.target, "rank time"):
         return
-    if pair.classifies and _is_shifted(inquiry, pair):
-        return
-    judge, name = _Judge(inquiry), pair.prediction
+    named, name = inquiry.call.named, pair.prediction
+    both = [named[x] for x in pair[:2] if x in named]
+    if pair.classifies and forms.are_shifted(inquiry.graph, both, _SHIFTS):
+        return  # A position may be held against another's target, as it is for the next token.
     readings = range(len(list(pair.readings(inquiry, pair.shares))))
     is_beaten = judge.prefers_a_wrong_class if pair.classifies else judge.prefers_wrong_values
     if readings and all(is_beaten(pair, reading) for reading in readings):
@@ -33,15 +35,6 @@ def wrong_sign(inquiry: Inquiry) -> Iterator[str]:
             f"the loss is lower when {name} is wrong about {pair.target} than when it is nearer to "
             "right; look for a sign, or for two terms that have changed places"
         )
-
-
-def _is_shifted(inquiry: Inquiry, pair: Pair) -> bool:
-    """Whether a position may be held against another's target, as it is for the next token."""
-    graph = inquiry.graph
-    named = [inquiry.call.named[x] for x in pair[:2] if x in inquiry.call.named]
-    own = forms.later(graph, named)
-    moves = (x for x in graph.nodes if x.primitive.kind in _SHIFTS and x.inputs[0] in own)
-    return any(x.outputs[0] not in own for x in moves)
 
 
 class _Judge:
@@ -62,7 +55,8 @@ class _Judge:
 
         right, (wrong, *partly) = pair.shares, wrong_answers(pair)
         mixed = [np.roll(right, 1, 0), self._rng.permutation(right)]
-        if any(loss(x) < loss(right) - self._margin for x in [wrong, *partly, *mixed]):
+        bar = loss(right) - self._margin
+        if any(loss(x) < bar for x in [wrong, *partly, *mixed]):
             return True
         # Nor may being sure and wrong beat having no opinion, unless classes have no fixed place.
         unsure = np.full(right.shape, 0.5 if pair.class_axis is None else right.mean())
