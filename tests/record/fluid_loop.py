@@ -47,12 +47,14 @@ def epochs(reader, run, count=2):
 
 def started_reader():
     """Its sequences are shorter than declared, as scripts' are."""
-    reader = L.py_reader(4, [[-1, 9, 1], [-1, 1]], ["float32", "float32"])
+    reader = L.py_reader(4, [[-1, 9, 2], [-1, 1]], ["float32", "float32"])
     x, y = L.read_file(reader)
     loss = regression(L.reduce_max(x, 1), y)
     fluid.optimizer.SGD(0.1).minimize(loss)
     exe = started(fluid.default_startup_program())
-    reader.decorate_tensor_provider(lambda: ([x[..., None], y] for x, y in batches([2, 2, 2])))
+    reader.decorate_tensor_provider(
+        lambda: ([x.reshape(2, 3, 2), y] for x, y in batches([2, 2, 2], 6))
+    )
     return epochs(reader, lambda: exe.run(fetch_list=[loss]))
 
 
@@ -145,6 +147,16 @@ def own_rates():
     return weights()
 
 
+def looking_ahead():
+    x, y = inputs()
+    loss = L.mean(L.square_error_cost(L.fc(x, 1, param_attr=fluid.initializer.Constant(1)), y))
+    fluid.optimizer.LookaheadOptimizer(fluid.optimizer.SGD(0.1), 0.25, 2).minimize(loss)
+    exe = started(fluid.default_startup_program())
+    for x, y in batches([2] * 5):
+        exe.run(feed={"x": x, "y": y})
+    return weights()
+
+
 def from_files():
     words, y = L.data("words", [1], dtype="int64", lod_level=1), L.data("y", [1])
     loss = regression(L.sequence_pool(L.embedding(words, [6, 2]), "sum"), y)
@@ -169,12 +181,11 @@ def memory_estimate():
 
 LOOPS = [
     *(started_reader, on_two_devices, loader_on_two_devices, exponential_average),
-    *(windowed_average, python_function, own_rates, from_files, memory_estimate),
+    *(windowed_average, python_function, own_rates, looking_ahead, from_files, memory_estimate),
 ]
 OPTIMIZERS = [
     "LambOptimizer(0.05, 0.1, exclude_from_weight_decay_fn=lambda x: 'b_' in x.name)",
     "LarsMomentum(0.5, 0.9, 0.1, 0.0)",
-    "LookaheadOptimizer(SGD(0.05), 0.25, 3)",
 ]
 NAMES = list(itertools.chain((loop.__name__ for loop in LOOPS), OPTIMIZERS))
 
