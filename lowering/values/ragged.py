@@ -83,6 +83,13 @@ def trim_all(padded: Mapping[str, Ragged], read: Callable[[Array], Any]) -> dict
     return {k: x.trimmed_to(itertools.islice(counts, len(x.lod) + 1)) for k, x in padded.items()}
 
 
+def exact(x: Any, read: Callable[[Array], Any]) -> Any:
+    """A value without padding. It is Ragged only if it has sequences."""
+    if not isinstance(x, Ragged):
+        return x
+    return x.trimmed(read) if x.lod else x.trimmed(read).rows
+
+
 def rows_of(x: Any) -> Any:
     """The rows of a ragged value. Any other is itself."""
     return x.rows if isinstance(x, Ragged) else x

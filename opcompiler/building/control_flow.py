@@ -1,4 +1,4 @@
-"""Makes the ops `oc.cond` and `oc.while`, for the layers and for every reader of files."""
+"""Makes conditionals, loops and scans, for the layers and for every reader of files."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -110,3 +110,25 @@ def loop_in_place(
     names = list(dict.fromkeys([flag, *outputs]))
     turn = Part(upstream(ops, names), names)
     return loop({name: name for name in names}, Part((), [flag]), turn, names, place)
+
+
+def scan(
+    place: Operator,
+    given: Mapping[str, Mapping[str, str]],
+    step: Part,
+    outputs: Mapping[str, Sequence[str]],
+) -> Operator:
+    """Makes `place`, an `oc.scan` or an `oc.ragged_scan`, repeat `step`.
+
+    For each slot before Captured, in order, `given` maps names inside the step to those outside it.
+    """
+    step = Part(upstream(step.ops, step.results), step.results)
+    own = [name for names in given.values() for name in names]
+    captured = tuple(name for name in dict.fromkeys(step.needs()) if name not in own)
+    inputs = {slot: tuple(names.values()) for slot, names in given.items()} | {"Captured": captured}
+    return dataclasses.replace(
+        place,
+        inputs={slot: names for slot, names in inputs.items() if names},
+        outputs={slot: tuple(names) for slot, names in outputs.items() if names},
+        bodies={"step": step.as_body([*own, *captured])},
+    )

@@ -9,6 +9,7 @@ from opcompiler.building import control_flow
 from opcompiler.building.block import Block
 from opcompiler.building.defaults import default_main_program, default_startup_program
 from opcompiler.building.marks import new_operator
+from opcompiler.building.origin import user_line
 from opcompiler.building.variable import Variable
 from opcompiler.ir.dtypes import FREE, Shape, is_floating
 from opcompiler.ir.errors import InvalidValueError
@@ -26,6 +27,19 @@ class Recording:
 
     ops: list[Operator] = dataclasses.field(default_factory=list)
     writes: dict[str, Type] = dataclasses.field(default_factory=dict)
+    parameters: set[str] = dataclasses.field(default_factory=set)  # What its op will hand it.
+    hoisted: set[Operator] = dataclasses.field(default_factory=set)
+    start: int = 0  # The position of its first op, while it is being recorded.
+
+    def hoist(self, x: Variable) -> None:
+        """Has the recorded ops that give `x` its present value run once, before the body."""
+        ops = upstream(current_block().ops[self.start :], [x.name])
+        if not self.parameters.isdisjoint([x.name, *sources(ops)]):
+            raise InvalidValueError(
+                f"{x.name} is needed before the first step, but depends on a step's own values"
+                f"\n  built at {user_line()}"
+            )
+        self.hoisted.update(ops)
 
 
 def current_block() -> Block:
@@ -50,20 +64,23 @@ def recording(*, repeats: bool = False) -> Iterator[Recording]:
     """Takes the ops that are appended inside out of the program, with their temporaries."""
     if _depth.get() == DEEPEST:
         raise InvalidValueError(f"conditionals and loops nest up to {DEEPEST} deep")
-    block, body = current_block(), Recording()
+    block = current_block()
     mark = block._mark()
+    body = Recording(start=mark.ops)
     token = _depth.set(_depth.get() + 1)
     try:
         yield body
     finally:
         _depth.reset(token)
 
-    hoisted = _outer_gradients(block.ops, mark.ops, repeats)
-    ops = [op for op in block.ops[mark.ops :] if op not in hoisted]
+    body.hoisted.update(_outer_gradients(block.ops, mark.ops, repeats))
+    hoisted = [op for op in block.ops[mark.ops :] if op in body.hoisted]
+    ops = [op for op in block.ops[mark.ops :] if op not in body.hoisted]
     declared = map(block.var, block._declared_since(mark))
     own = {x.name for x in declared if not (x.persistable or x.is_data)}
     own.difference_update(control_flow.written(hoisted))
-    body.ops = [_unset(op, name) for name, op in sources(ops).items() if name in own]
+    unset = own - body.parameters
+    body.ops = [_unset(op, name) for name, op in sources(ops).items() if name in unset]
     for op in ops:
         stopped = [x for x in op.output_arg_names if _stops_gradients(block.vars[x])]
         body.ops += [op, *(control_flow.derived(op, "oc.stop_gradient", x, x) for x in stopped)]
@@ -76,11 +93,11 @@ def recording(*, repeats: bool = False) -> Iterator[Recording]:
 def append_conditional(pred: str, then: Recording, otherwise: Recording) -> None:
     outputs = list(then.writes | otherwise.writes)
     op = control_flow.conditional_in_place(new_operator(""), pred, then.ops, otherwise.ops, outputs)
-    _append(op, [then, otherwise])
+    append_with_bodies(op, [then, otherwise])
 
 
 def append_loop(flag: str, turn: Recording) -> None:
-    _append(
+    append_with_bodies(
         control_flow.loop_in_place(new_operator(""), flag, turn.ops, [*turn.writes]),
         [turn, Recording()],
     )
@@ -94,7 +111,7 @@ def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
     return tuple(xs[0] if len(set(xs)) == 1 else FREE for xs in zip(*known, strict=True))
 
 
-def _append(op: Operator, ways: Sequence[Recording]) -> None:
+def append_with_bodies(op: Operator, ways: Sequence[Recording]) -> None:
     """Appends an op that takes one of `ways`, and gives what it writes the type of any."""
     block = current_block()
     if not op.output_arg_names:

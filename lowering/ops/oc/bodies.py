@@ -1,5 +1,6 @@
 """The ways to run an op's bodies: as JAX functions, written out in place, or from the host."""
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -23,8 +24,10 @@ from opcompiler.lowering.runtime.runner import Runner
 from opcompiler.lowering.runtime.state import State
 from opcompiler.lowering.tracing.interpreter import Interpreter
 from opcompiler.lowering.tracing.progress import Progress
+from opcompiler.lowering.values.ragged import Ragged
 from opcompiler.lowering.values.tensor_array import (
     ArrayFullError,
+    Joined,
     Journal,
     TensorArray,
     with_writes,
@@ -129,6 +132,10 @@ def unwatched(values: Sequence[Any]) -> list[Any]:
     return [dataclasses.replace(x, watched=False) if _is_watched(x) else x for x in values]
 
 
+def _is_ragged(value: Any) -> bool:
+    return isinstance(value, Ragged)
+
+
 def _is_watched(value: Any) -> bool:
     return isinstance(value, TensorArray) and value.watched
 
@@ -145,14 +152,19 @@ class Host:
         return self._run("then" if pred else "otherwise", xs)
 
     def loop(self, values: Sequence[Any], captured: Sequence[Any]) -> Sequence[Any]:
+        if any(map(_is_ragged, jax.tree.leaves(values, _is_ragged))):
+            values, has_ended = self._on_journals(values, captured)
+            if has_ended:
+                return values
+            values = [jax.device_get(x).divided() if type(x) is Joined else x for x in values]
         room, start = FIRST_ROOM, values
         journals: dict[int, list[Journal]] = {
             number: [] for number, x in enumerate(values) if self._only_writes(number, x)
         }
-        while scalar(self._run("test", [*unwatched(values), *captured])[0], "the test"):
+        while self._holds([*unwatched(values), *captured]):
             given = with_room(values, room)
             for number in journals:
-                given[number] = Journal.of(start[number])
+                given[number] = Journal.of(start[number], number, is_read=False)
             try:
                 values = self._run("turn", [*given, *captured])
             except ArrayFullError:
@@ -163,6 +175,35 @@ class Host:
                 values[number] = start[number]
         pairs = enumerate(unwatched(values))
         return [with_writes(x, journals[i]) if i in journals else x for i, x in pairs]
+
+    def _on_journals(self, start: Sequence[Any], captured: Sequence[Any]) -> tuple[list[Any], bool]:
+        """Takes turns while each reads only what the last one wrote, as in a beam search.
+
+        Arrays of ragged elements cannot be stacked, so each turn would else be compiled anew.
+        Returns the values that it gets to, and whether the loop has ended.
+        """
+        values, has_ended = list(start), False
+        journals: dict[int, list[Journal]] = {
+            number: [] for number, x in enumerate(start) if type(x) is TensorArray and x.grows
+        }
+        for number in journals:
+            values[number] = Journal.of(start[number], number, is_read=True)
+        with contextlib.suppress(Error):  # If the turn is at fault, it fails on whole arrays too.
+            while not (has_ended := not self._holds([*values, *captured])):
+                after = self._run("turn", [*values, *captured])
+                places = {i: int(x.number) for i, x in enumerate(after) if type(x) is Journal}
+                if places != {number: number for number in journals}:
+                    break
+                for number, written in journals.items():
+                    written.append(after[number])
+                    after[number] = after[number].continued()
+                values = after
+        for number, written in journals.items():
+            values[number] = with_writes(start[number], written)
+        return values, has_ended
+
+    def _holds(self, arguments: Sequence[Any]) -> bool:
+        return bool(scalar(self._run("test", arguments)[0], "the test"))
 
     def _only_writes(self, number: int, value: Any) -> bool:
         """Whether a carried value is a tensor array that each turn writes and nothing reads."""

@@ -1,10 +1,11 @@
 """Recurrent layers over ragged batches, and their single steps. Inputs come already projected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from opcompiler.lowering.core.checks import require, require_rank, require_same_dtype, require_shape
 from opcompiler.lowering.core.registry import Array, Float, RaggedFloat
@@ -145,27 +146,96 @@ def lstm(
     are Paddle's scratch space, and are empty.
     """
     size = _size(x.rows, weight, 4)
+    names = gate_activation, cell_activation, candidate_activation
+    states = _lstm(x, size, weight, bias, (h0, c0), names, use_peepholes, is_reverse)
+    return *states, *[jnp.zeros(0, x.dtype)] * 2
+
+
+@PADDLE.op(
+    "lstmp",
+    inputs=["Input", "Weight", "ProjWeight", "Bias", "H0", "C0"],
+    outputs=["Projection", "Cell", "BatchGate", "BatchCellPreAct", "BatchHidden"],
+)
+def lstmp(
+    x: RaggedFloat,
+    weight: Float,
+    projection: Float,
+    bias: Float,
+    h0: Ragged | Array | None = None,
+    c0: Ragged | Array | None = None,
+    *,
+    use_peepholes: bool = True,
+    is_reverse: bool = False,
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
+    gate_activation: Activation = "sigmoid",
+    cell_activation: Activation = "tanh",
+    candidate_activation: Activation = "tanh",
+    proj_activation: Activation = "tanh",
+) -> tuple[Any, ...]:
+    """As `lstm`, with a hidden state that is multiplied by ProjWeight. A clip of 0 is none.
+
+    As in Paddle, any `proj_activation` but the identity stands for `cell_activation`.
+    """
+    require_same_dtype(x.rows, weight, projection)
+    require_rank(projection, 2, "ProjWeight")
+    size, width = projection.shape
+    require_shape(weight, [width, 4 * size], "Weight")
+    require_shape(x.rows, [None, 4 * size], "Input")
+    activation = _ACTIVATIONS["identity" if proj_activation == "identity" else cell_activation]
+
+    def projected(projection: Array, h: Array) -> Array:
+        return _clipped(activation(h @ projection), proj_clip)
+
+    names = gate_activation, cell_activation, candidate_activation
+    last = jax.tree_util.Partial(projected, projection)
+    states = _lstm(
+        x, size, weight, bias, (h0, c0), names, use_peepholes, is_reverse, last, cell_clip
+    )
+    return *states, *[jnp.zeros(0, x.dtype)] * 3
+
+
+def _clipped(x: Array, bound: float) -> Array:
+    """With no gradient at the bounds, as well as beyond them."""
+    if bound <= 0:
+        return x
+    return jnp.where(abs(x) >= bound, lax.stop_gradient(jnp.clip(x, -bound, bound)), x)
+
+
+def _lstm(
+    x: Ragged,
+    size: int,
+    weight: Array,
+    bias: Array,
+    initial: tuple[Ragged | Array | None, Ragged | Array | None],
+    activations: Sequence[Activation],
+    use_peepholes: bool,
+    is_reverse: bool,
+    project: _Function | None = None,  # A pytree, which holds its weights.
+    cell_clip: float = 0.0,
+) -> tuple[Ragged, Ragged]:
+    """The hidden and the cell states."""
+    (h0, c0), width = initial, weight.shape[0]
     require_shape(bias, [1, (7 if use_peepholes else 4) * size], "Bias")
     require(h0 is None or c0 is not None, "H0 is given without C0")
-    gate, of_cell, of_candidate = (
-        _IN_SEQUENCES[name] for name in (gate_activation, cell_activation, candidate_activation)
-    )
+    gate, of_cell, of_candidate = (_IN_SEQUENCES[name] for name in activations)
 
     def cell(weights: Any, state: Array, rows: Array, _: Array) -> Array:
-        (weight, peepholes), (h, c) = weights, jnp.split(state, 2, axis=1)
+        (weight, peepholes, project), h, c = weights, state[:, :width], state[:, width:]
         candidate, *gates = jnp.split(rows + h @ weight, 4, axis=1)
 
         def opened(index: int, c: Array) -> Array:
             return gate(gates[index] + peepholes[index] * c if use_peepholes else gates[index])
 
-        c = opened(0, c) * of_candidate(candidate) + opened(1, c) * c
-        return jnp.hstack([opened(2, c) * of_cell(c), c])
+        c = _clipped(opened(0, c) * of_candidate(candidate) + opened(1, c) * c, cell_clip)
+        h = opened(2, c) * of_cell(c)
+        return jnp.hstack([project(h) if project else h, c])
 
-    weights = weight, bias[0, 4 * size :].reshape(3 * use_peepholes, size)
-    start = jnp.hstack([_initial(h0, x, size, "H0"), _initial(c0, x, size, "C0")])
+    weights = weight, bias[0, 4 * size :].reshape(3 * use_peepholes, size), project
+    start = jnp.hstack([_initial(h0, x, width, "H0"), _initial(c0, x, size, "C0")])
     rows, spans = _biased(x.rows, bias[:, : 4 * size]), Spans(x.starts, x.lengths)
-    hidden, cells = jnp.split(recur(cell, weights, start, rows, spans, reverse=is_reverse), 2, 1)
-    return like(x, hidden), like(x, cells), *[jnp.zeros(0, x.dtype)] * 2
+    states = recur(cell, weights, start, rows, spans, reverse=is_reverse)
+    return like(x, states[:, :width]), like(x, states[:, width:])
 
 
 @PADDLE.op("lstm_unit", inputs=["X", "C_prev"], outputs=["H", "C"])

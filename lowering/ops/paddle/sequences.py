@@ -131,7 +131,10 @@ def sequence_reverse(x: Ragged) -> Ragged:
 
 @PADDLE.op("sequence_expand", inputs=["X", "Y"], outputs=["Out"])
 def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Ragged | Array:
-    """Repeats each sequence of X, or each row if it has none, by a length at `ref_level` of Y."""
+    """Repeats each sequence of X, or each row if it has none, by a length at `ref_level` of Y.
+
+    An X with several levels counts as having none. Paddle refuses one, but drops the levels sooner.
+    """
     levels = len(y.lod)
     require(-1 <= ref_level < levels, f"ref_level is {ref_level}, and Y has {levels} level(s)")
     require_min_rank(rows_of(x), 2, "X")
@@ -139,11 +142,10 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     counts = None if y.counts is None else y.counts[level : level + 2]
     room = y.shape[0] if level == levels - 1 else y.lod[level + 1].shape[0] - 1
     copies = Ragged(owners(y.lod[level], room), (y.lod[level],), counts)
-    if not (isinstance(x, Ragged) and x.lod):
+    if not (isinstance(x, Ragged) and len(x.lod) == 1):
         rows = pick(lined_up(x, copies, "X"), copies.rows)
         return rows if counts is None else Ragged(rows, (), counts[1:])
 
-    require(len(x.lod) == 1, f"X has {len(x.lod)} levels, expected at most 1")
     starts, lengths = (lined_up(x.per_sequence(v), copies, "X") for v in (x.starts, x.lengths))
     offsets = offsets_of(lengths.at[copies.rows].get(mode="fill", fill_value=0))
     totals = None if counts is None else jnp.stack([count_of(copies), offsets[-1]])

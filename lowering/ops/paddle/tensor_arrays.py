@@ -20,6 +20,7 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.registry import Array, Index
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.paddle.conventions import FLOAT32, Ints, integers
+from opcompiler.lowering.values.ragged import Ragged, exact, rows_of
 from opcompiler.lowering.values.tensor_array import TensorArray, Unset
 
 
@@ -32,16 +33,18 @@ def create_array(*, dtype: DType = FLOAT32) -> TensorArray:
 
 
 @PADDLE.op("write_to_array", inputs=["X", "I", "Array"], outputs=["Out"])
-def write_to_array(x: Array, index: Index, array: TensorArray | None = None) -> TensorArray:
-    """Array, with X at the position I. Without Array, it starts from an empty one."""
+def write_to_array(
+    x: Ragged | Array, index: Index, array: TensorArray | None = None
+) -> TensorArray:
+    """Array, with X and its sequences at the position I. Without Array, it starts from none."""
     array = create_array() if array is None else _array(array)
     if array.is_blank:
         array = dataclasses.replace(array, dtype=x.dtype)
-    return array.write(_position(index), x[None])
+    return array.put(_position(index), exact(x, context.static_value))
 
 
 @PADDLE.op("read_from_array", inputs=["X", "I"], outputs=["Out"])
-def read_from_array(array: TensorArray, index: Index) -> Array:
+def read_from_array(array: TensorArray, index: Index) -> Ragged | Array:
     """The element at the position I."""
     return _read(_array(array), _position(index))
 
@@ -69,7 +72,7 @@ def tensor_array_to_tensor(
         if not use_stack:
             joined = joined.reshape(*shape[:along], length * size, *shape[along + 1 :])
         return joined, jnp.full(length, size, jnp.int32)
-    xs = array.elements()
+    xs = list(map(rows_of, array.elements()))
     along = from_front(axis, xs[0].ndim + use_stack)
     expected = [None if i == along and not use_stack else n for i, n in enumerate(xs[0].shape)]
     for number, x in enumerate(xs):
@@ -93,7 +96,7 @@ def slice_array(
     starts: Ints = (0,),
     ends: Ints = (2**31 - 1,),
     decrease_axis: Ints = (),
-) -> TensorArray | Array:
+) -> TensorArray | Ragged | Array:
     """Paddle's `slice` of a tensor array. With a `decrease_axis`, it is the element at the start.
 
     Negative bounds count from the end.
@@ -116,8 +119,8 @@ def _array(value: Any) -> TensorArray:
     return create_array() if isinstance(value, Unset) else value
 
 
-def _read(array: TensorArray, position: Any) -> Array:
-    return (array if isinstance(position, np.ndarray) else array.packed()).read(position)[0]
+def _read(array: TensorArray, position: Any) -> Any:
+    return (array if isinstance(position, np.ndarray) else array.packed()).get(position)
 
 
 def _position(index: Array) -> Any:

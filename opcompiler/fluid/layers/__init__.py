@@ -25,3 +25,4 @@ for _file in (
     *("metric_op", "nn", "ops", "sequence_lod", "tensor"),
 ):
     globals()[_file] = sys.modules[f"{__name__}.{_file}"] = sys.modules[__name__]
+sys.modules[f"{__name__}.rnn"] = sys.modules[__name__]  # As an attribute, `rnn` is the layer.

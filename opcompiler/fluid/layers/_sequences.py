@@ -10,15 +10,18 @@ from opcompiler.building.variable import Variable
 from opcompiler.fluid.layers._building import Layer, size_of, weight_of
 from opcompiler.ir.dtypes import DTypeLike
 from opcompiler.layers._base import append, op
+from opcompiler.lowering.core import registry
 
 __all__ = [
     "crf_decoding",
     "dynamic_gru",
     "dynamic_lstm",
+    "dynamic_lstmp",
     "embedding",
     "gru_unit",
     "linear_chain_crf",
     "lstm_unit",
+    "row_conv",
     "sequence_conv",
     "sequence_pool",
 ]
@@ -81,6 +84,18 @@ def sequence_conv(
     return helper.append_activation(helper.append_bias_op(result))
 
 
+def row_conv(
+    input: Variable,
+    future_context_size: int,
+    param_attr: ParamAttrLike = None,
+    act: str | None = None,
+) -> Variable:
+    """A learnt sum of each step and the `future_context_size` after it, feature by feature."""
+    helper = LayerHelper("row_conv", **locals())
+    weight = weight_of(helper, [future_context_size + 1, size_of(input, -1)])
+    return helper.append_activation(append(helper, "row_conv", {"X": input, "Filter": weight}))
+
+
 def _recurrent(helper: LayerHelper, width: int, gates: int, biases: int) -> dict[str, Any]:
     """The layer's input, with the weights from the hidden state to the gates."""
     dtype = helper.kwargs.get("dtype") or helper.input_dtype()
@@ -117,6 +132,40 @@ def dynamic_lstm(
         "candidate_activation": candidate_activation,
     }
     return append(helper, "lstm", inputs, attrs, ["Hidden", "Cell"])
+
+
+def dynamic_lstmp(
+    input: Variable,
+    size: int,
+    proj_size: int,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
+    use_peepholes: bool = True,
+    is_reverse: bool = False,
+    gate_activation: str = "sigmoid",
+    cell_activation: str = "tanh",
+    candidate_activation: str = "tanh",
+    proj_activation: str = "tanh",
+    dtype: DTypeLike = "float32",
+    name: str | None = None,
+    h_0: Variable | None = None,
+    c_0: Variable | None = None,
+    cell_clip: float | None = None,
+    proj_clip: float | None = None,
+) -> Any:
+    """As `dynamic_lstm`, with hidden states that are projected to the width `proj_size`."""
+    helper, width = LayerHelper("lstmp", **locals()), size // 4
+    biases = [1, (7 if use_peepholes else 4) * width]
+    inputs = {
+        "Input": input,
+        "Weight": weight_of(helper, [proj_size, 4 * width], dtype),
+        "ProjWeight": weight_of(helper, [width, proj_size], dtype),
+        "Bias": helper.create_parameter(bias_attr, biases, dtype, is_bias=True),
+        "H0": h_0,
+        "C0": c_0,
+    }
+    attrs = {name: helper.kwargs[name] for name in registry.registered()["lstmp"].attrs}
+    return append(helper, "lstmp", inputs, attrs, ["Projection", "Cell"])
 
 
 def dynamic_gru(
