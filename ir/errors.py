@@ -65,6 +65,6 @@ def _is_a_slip(typed: str, meant: str) -> bool:
     changes = [(typed[a:b], meant[c:d]) for kind, a, b, c, d in steps if kind != "equal"]
     if any(old.isdigit() and new.isdigit() for old, new in changes):
         return False
-    keystrokes = sum(max(len(old.strip("_")), len(new.strip("_"))) for old, new in changes)
+    keystrokes = [max(len(old.strip("_")), len(new.strip("_"))) for old, new in changes]
     is_swap, is_long = sorted(typed) == sorted(meant), len(typed.rpartition(".")[2]) >= 10
-    return keystrokes <= 1 + (is_swap or is_long)
+    return max(keystrokes, default=0) <= 1 and sum(keystrokes) <= 1 + (is_swap or is_long)

@@ -25,6 +25,7 @@ from opcompiler.fluid import (
     _wrappers,
     clip,
     compiler,
+    evaluator,
     executor,
     io,
     layer_helper,
@@ -43,10 +44,11 @@ from opcompiler.fluid._environment import require_version
 from opcompiler.fluid._feeder import create_random_int_lodtensor
 from opcompiler.fluid._modules import explaining as _explaining
 from opcompiler.fluid._modules import module as _module
+from opcompiler.fluid._modules import public as _public
 from opcompiler.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from opcompiler.fluid.executor import Executor, ParallelExecutor, memory_optimize
 from opcompiler.fluid.io import load, load_program_state, save, set_program_state
-from opcompiler.fluid.layers import _sequences, _table
+from opcompiler.fluid.layers import _cells, _sequences, _stacks, _table
 from opcompiler.fluid.reader import DataFeeder
 from opcompiler.ir.dtypes import DTypeLike as _DTypeLike
 from opcompiler.ir.dtypes import as_dtype as _as_dtype
@@ -81,15 +83,24 @@ class _Parameters(type):
         return isinstance(instance, Variable) and instance.is_parameter
 
 
-_INITIALIZERS = ("Constant", "MSRA", "Normal", "TruncatedNormal", "Uniform", "Xavier")
-_CONTRIBUTED = ("correlation", "multiclass_nms2", "partial_concat", "partial_sum", "rank_attention")
+_INITIALIZERS = ("Bilinear", "Constant", "MSRA", "Normal", "TruncatedNormal", "Uniform", "Xavier")
+_RECURRENT = _cells.BasicGRUUnit, _cells.BasicLSTMUnit, _stacks.basic_gru, _stacks.basic_lstm
+_CONTRIBUTED = _public(
+    layers, "correlation multiclass_nms2 partial_concat partial_sum rank_attention shuffle_batch"
+)
 
 average = _module("average", metrics.WeightedAverage)
 backward = _module("backward", append_backward, gradients)
 _AMP = _wrappers.decorate, _wrappers.AutoMixedPrecisionLists
 contrib = _module(
     "contrib",
-    _module("contrib.layers", *(getattr(layers, name) for name in _CONTRIBUTED)),
+    _module(
+        "contrib.layers",
+        _module("contrib.layers.rnn_impl", *_RECURRENT),
+        *_RECURRENT,
+        **_CONTRIBUTED,
+    ),
+    *_RECURRENT,
     _module(
         "contrib.mixed_precision",
         *_AMP,
@@ -173,6 +184,7 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "embedding",
+    "evaluator",
     "executor",
     "framework",
     "global_scope",

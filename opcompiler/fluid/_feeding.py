@@ -1,16 +1,17 @@
 """Finds the feed of each device for a run, as loosely as Paddle 1 does."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from opcompiler.building.program import Program
 from opcompiler.fluid import _replicas
-from opcompiler.ir.dtypes import FREE, fits
+from opcompiler.ir.dtypes import FREE, Shape, fits
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.runtime.feeds import Feed, fed_names
-
-_INDICES = {"int32", "int64"}
+from opcompiler.lowering.values.lod import LoDTensor, create_lod_tensor
 
 
 def feeds_for(program: Program, feed: Any, devices: int) -> list[Feed]:
@@ -47,31 +48,38 @@ def _with_loaded(feeds: list[Feed], program: Program) -> list[Feed]:
     return feeds
 
 
-def admitting(program: Program, feeds: Sequence[Feed]) -> Program:
-    """The program, or a copy whose unchecked inputs are declared widely enough for the feeds.
+def admitted(program: Program, feeds: Sequence[Feed]) -> tuple[Program, list[Feed]]:
+    """The program and the feeds, made to agree on the inputs that Paddle 1 does not check.
 
-    Scripts declare the longest sequence, say, and feed the longest in each batch.
+    Scripts declare the longest sequence, say, and feed the longest in each batch. A copy of the
+    program then leaves that size free.
     """
-    cache = program._cache()
-    wide: Program = cache.get(admitting, program)
-    for name, value in (item for feed in feeds for item in feed.items()):
-        if changes := _misfit(wide.global_block().var(name), value):
-            wide = cache[admitting] = program.clone() if wide is program else wide
-            for field, new in changes.items():
-                setattr(wide.global_block().var(name), field, new)
+    cache, feeds = program._cache(), list(feeds)
+    wide: Program = cache.get(admitted, program)
+    for i, feed in enumerate(feeds):
+        for name, value in feed.items():
+            variable = wide.global_block().var(name)
+            if not (variable._takes_any_shape and isinstance(value, np.ndarray | LoDTensor)):
+                continue
+            if value.dtype != variable.dtype:
+                feeds[i] = {**feeds[i], name: _cast_if_exact(value, variable.dtype)}
+            if not fits(value.shape, variable.shape):
+                wide = cache[admitted] = program.clone() if wide is program else wide
+                wide.global_block().var(name).shape = _common(value.shape, variable.shape or ())
     wide.random_seed = program.random_seed
-    return wide
+    return wide, feeds
 
 
-def _misfit(variable: Any, value: Any) -> Mapping[str, Any]:
-    if not (variable._takes_any_shape and hasattr(value, "dtype")):
-        return {}
-    changes: dict[str, Any] = {}
-    if not fits(shape := value.shape, variable.shape):
-        declared = variable.shape if len(variable.shape) == len(shape) else [FREE] * len(shape)
-        changes["shape"] = tuple(
-            n if n == m else FREE for n, m in zip(shape, declared, strict=True)
-        )
-    if value.dtype != variable.dtype and {value.dtype.name, variable.dtype.name} <= _INDICES:
-        changes["dtype"] = value.dtype
-    return changes
+def _common(fed: Shape, declared: Shape) -> Shape:
+    if len(fed) != len(declared):
+        return (FREE,) * len(fed)
+    return tuple(n if n == m else FREE for n, m in zip(fed, declared, strict=True))
+
+
+def _cast_if_exact(value: Any, dtype: Any) -> Any:
+    with np.errstate(all="ignore"):
+        cast = np.asarray(value).astype(dtype) if value.dtype.kind in "biuf" else None
+    if cast is None or not np.array_equal(cast, value):
+        return value
+    is_ragged = isinstance(value, LoDTensor)
+    return create_lod_tensor(cast, value.recursive_sequence_lengths()) if is_ragged else cast

@@ -26,7 +26,6 @@ _INSTEAD = {
     "load_op_library": "define the op with oc.register_op",
     "AnalysisConfig create_paddle_predictor inference": "open the model with oc.load, and run it",
     "slim": "quantise or prune the model in Paddle, and open what it saves with oc.load",
-    "Bilinear BilinearInitializer": "use NumpyArrayInitializer",
     "Dpsgd DpsgdOptimizer DGCMomentumOptimizer PipelineOptimizer": (
         "use oc.optimizer.Optax with optax's transformation"
     ),

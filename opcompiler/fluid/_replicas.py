@@ -47,7 +47,9 @@ def step(
 
     block, grads = program.global_block(), replicas.grads
     own = [name for name in names if block.var(name).name not in replicas.shared]
-    sums = {f"{x}{_SO_FAR}": np.zeros(block.vars[x].shape, block.vars[x].dtype) for x in grads}
+    sums: dict[str, Any] = {
+        f"{x.name}{_SO_FAR}": np.zeros(x.shape or (), x.dtype) for x in map(block.var, grads)
+    }
     fetched, results = [f"{name}{_TOTAL}" for name in grads] + own, []
     for number, feed in enumerate(feeds[1:], 1):
         aside = _aside(scope, number)

@@ -12,7 +12,7 @@ from opcompiler.building.variable import Names, names_of
 from opcompiler.fluid import _replicas, profiler
 from opcompiler.fluid._datasets import Dataset
 from opcompiler.fluid._devices import cpu_places, cuda_places, mesh_of
-from opcompiler.fluid._feeding import admitting, feeds_for
+from opcompiler.fluid._feeding import admitted, feeds_for
 from opcompiler.fluid._modules import explaining
 from opcompiler.fluid._printing import Effects
 from opcompiler.fluid.compiler import CompiledProgram
@@ -62,7 +62,7 @@ class Executor(executor.Executor):
             )
         cache, names = program._cache(), names_of(fetch_list)
         effects = cache.get(Effects) or cache.setdefault(Effects, Effects(program))
-        fetched, wide = names + effects.names, admitting(program, feeds)
+        fetched, (wide, feeds) = names + effects.names, admitted(program, feeds)
 
         run = executor.Executor.run
         with profiler.timing(wide, feeds[0], fetched, scope):

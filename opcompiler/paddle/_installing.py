@@ -3,6 +3,7 @@
 import collections
 import collections.abc
 import inspect
+import logging
 import sys
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opcompiler.fluid._modules import Members
+from opcompiler.fluid.scalars import keep_shapes
 from opcompiler.ir.errors import InvalidValueError
 
 _ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
@@ -37,7 +39,8 @@ _REMOVED: dict[Any, dict[str, Any]] = {
 def install() -> None:
     """Makes `import paddle` give opcompiler, in this process only. Call it before that import.
 
-    It also restores old names that such code uses, like `np.float` and `collections.Iterable`.
+    It also adapts the process to code of that age: it restores names such as `np.float` and
+    `collections.Iterable`, and has `np.array` keep a fetched loss usable as a number.
     """
     ours = sys.modules[str(__package__)]
     if sys.modules.get("paddle") is ours:
@@ -47,7 +50,13 @@ def install() -> None:
             "this process has already imported the real paddle; restart it, and call "
             "opcompiler.paddle.install() first"
         )
-    sys.modules["paddle"] = ours
+    fluid = {k: x for k, x in sys.modules.items() if k.startswith("opcompiler.fluid")}
+    sys.modules.update(
+        {k.replace("opcompiler", "paddle"): x for k, x in fluid.items()}, paddle=ours
+    )
     sys.meta_path.insert(0, Members("paddle"))  # Ahead of the one that would read our files again.
     for module, names in _REMOVED.items():
         vars(module).update(names | vars(module))
+    keep_shapes()
+    if not (log := logging.getLogger("jax")).level:  # Scripts set the root logger to DEBUG.
+        log.setLevel(logging.WARNING)

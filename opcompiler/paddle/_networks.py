@@ -7,6 +7,7 @@ from typing import Any
 from opcompiler import fluid, layers
 from opcompiler.building.layer_helper import ParamAttrLike
 from opcompiler.building.variable import Variable
+from opcompiler.fluid._modules import public
 from opcompiler.fluid.layers._derived import derive
 from opcompiler.ir.dtypes import DTypeLike
 from opcompiler.layers._base import op
@@ -31,7 +32,7 @@ tanh(x, name=None)
 # Paddle 2 kept these layers of fluid's, with their arguments.
 _KEPT = """
 batch_norm bilinear_tensor_product case cond conv2d conv2d_transpose conv3d conv3d_transpose
-crf_decoding data_norm group_norm instance_norm layer_norm multi_box_head nce prelu py_func row_conv
+crf_decoding group_norm instance_norm layer_norm multi_box_head nce prelu py_func row_conv
 sequence_concat sequence_conv sequence_enumerate sequence_expand sequence_expand_as
 sequence_first_step sequence_last_step sequence_pad sequence_pool sequence_reshape sequence_reverse
 sequence_slice sequence_softmax sequence_unpad spectral_norm switch_case while_loop StaticRNN
@@ -67,13 +68,9 @@ def fc(
 
 def _todays(names: str) -> dict[str, Any]:
     """Layers of fluid's, building with Paddle 2's meaning."""
-    return {
-        x: inspect.unwrap(getattr(fluid.layers, x))
-        for x in names.split()
-        if hasattr(fluid.layers, x)
-    }
+    return {name: inspect.unwrap(x) for name, x in public(fluid.layers, names).items()}
 
 
-FUNCTIONAL = dict(derive(_ACTIVATIONS), softmax=softmax, log_softmax=log_softmax)
+FUNCTIONAL: dict[str, Any] = dict(derive(_ACTIVATIONS), softmax=softmax, log_softmax=log_softmax)
 FUNCTIONAL |= _todays("softmax_with_cross_entropy square_error_cost label_smooth log_loss")
-STATIC = dict(_todays(_KEPT), fc=fc, embedding=inspect.unwrap(fluid.embedding))
+STATIC: dict[str, Any] = dict(_todays(_KEPT), fc=fc, embedding=inspect.unwrap(fluid.embedding))

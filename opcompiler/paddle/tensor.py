@@ -139,10 +139,10 @@ def arange(
     start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None, name: Any = None
 ) -> Any:
     """As Python's `range`. It is int64, unless a bound is a float."""
-    bounds = (0, start, step) if end is None else (start, end, step)
-    kinds = {x.dtype.kind if isinstance(x, Variable) else np.result_type(x).kind for x in bounds}
+    start, end = (0, start) if end is None else (start, end)
+    kinds = {np.result_type(getattr(x, "dtype", x)).kind for x in (start, end, step)}
     usual = "float32" if "f" in kinds else "int64"
-    return _tensors.range(*bounds, usual if dtype is None else dtype)
+    return _tensors.range(start, end, step, usual if dtype is None else dtype)
 
 
 def reshape(x: Variable, shape: Any, name: str | None = None) -> Variable:

@@ -17,11 +17,12 @@ import paddle
 import paddle.fluid as fluid
 import paddle.fluid.layers.control_flow as control_flow
 from paddle.fluid.param_attr import ParamAttr
+from paddle.fluid.layers.rnn import RNNCell
 from paddle.static import nn
 import sibling, opcompiler
 
 assert fluid is opcompiler.fluid and control_flow.While is fluid.layers.While
-assert np.float is float and isinstance([], collections.Iterable)
+assert callable(fluid.layers.rnn) and np.float is float and isinstance([], collections.Iterable)
 print(__name__, sys.argv[1:])
 for line in "import paddle.dataset.mnist", "from paddle.fluid.layers import conv2":
     try:
@@ -69,7 +70,7 @@ def test_a_script_runs_unedited(tmp_path):
     assert "did you mean 'conv2d'" in layer
     assert fetched == "x: [[5.  0.5]]"
     assert done.returncode == 1
-    assert 'Traceback (most recent call last):\n  File "scripts/train.py", line 26' in done.stderr
+    assert 'Traceback (most recent call last):\n  File "scripts/train.py", line 27' in done.stderr
 
 
 def test_ctrl_c_stops_a_run_that_waits_for_its_reader(tmp_path):

@@ -188,3 +188,24 @@ def test_versions():
     for bad, cause in ("3.0.0", "1.0 to 2.6"), ("1.x", "1.6.0"):
         with pytest.raises(oc.Error, match=cause):
             fluid.require_version(bad)
+
+
+def test_only_the_older_data_layer_takes_another_type_than_it_declares():
+    ended, strict = L.data("ended", [], dtype="bool"), fluid.data("strict", [None], "bool")
+    exe, flags = fluid.Executor(), np.float32([[0, 1]])
+    assert exe.run(feed={"ended": flags}, fetch_list=[ended])[0].tolist() == [[False, True]]
+    for variable, value in (ended, flags / 2), (strict, flags[0]):
+        with pytest.raises(oc.Error, match="is float32"):
+            exe.run(feed={variable.name: value}, fetch_list=[variable])
+
+
+def test_a_parameter_with_a_slash_is_saved_in_a_folder(tmp_path):
+    L.create_parameter(
+        [1], "float32", attr=fluid.ParamAttr("cell/w", fluid.initializer.Constant(3))
+    )
+    fluid.Executor().run(fluid.default_startup_program())
+    fluid.io.save_params(None, tmp_path / "weights")
+    fluid.global_scope().clear()
+    fluid.io.load_params(None, tmp_path / "weights")
+    assert (tmp_path / "weights" / "cell" / "w").is_file()
+    assert fluid.global_scope()["cell/w"].tolist() == [3]

@@ -3,7 +3,7 @@
 Run by a Python with that Paddle, this file records tests/cases/fluid-loop.json.
 """
 
-import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -187,7 +187,7 @@ OPTIMIZERS = [
     "LambOptimizer(0.05, 0.1, exclude_from_weight_decay_fn=lambda x: 'b_' in x.name)",
     "LarsMomentum(0.5, 0.9, 0.1, 0.0)",
 ]
-NAMES = list(itertools.chain((loop.__name__ for loop in LOOPS), OPTIMIZERS))
+NAMES = [loop.__name__ for loop in LOOPS] + OPTIMIZERS
 
 
 def outcome(name):
@@ -195,4 +195,6 @@ def outcome(name):
 
 
 if __name__ == "__main__":
-    record("fluid-loop.json", {name: outcome(name) for name in NAMES})
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)  # Paddle leaves files in the working folder.
+        record("fluid-loop.json", {name: outcome(name) for name in NAMES})

@@ -20,7 +20,7 @@ def ratio(a: Size, b: Size) -> Array | np.float32:
     bits = derived("ratio", a, b)
     if is_symbolic(bits):
         return lax.bitcast_convert_type(jnp.asarray(bits).astype(jnp.int32), jnp.float32)
-    return np.int32(bits).view(np.float32)
+    return np.float32(np.int32(bits).view(np.float32).item())
 
 
 def scaled(size: Size, factor: Any) -> Size:

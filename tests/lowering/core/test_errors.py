@@ -10,6 +10,7 @@ from helpers import floats, noise, run, start
 
 import opcompiler as oc
 from opcompiler import layers
+from opcompiler.ir.errors import suggestion
 
 
 def next_line():
@@ -145,3 +146,11 @@ def test_no_tracer_error_reaches_the_user(function, size):
         run([x.block.emit("peeks", {"X": x})], x=floats(1, 2))
 
     assert "peeks: its function needs the value" in refusal(oc.Error, build_and_run)
+
+
+def test_a_near_name_is_suggested_only_for_a_likely_misspelling():
+    known = ["tf.Erfc", "tf.Conv2D", "sequence_pool", "softmax", "roi_pool"]
+    for other in "tf.Mfcc", "tf.Conv3D", "sequence_erase", "softmin", "psroi_pool":
+        assert suggestion(other, known) == ""
+    for slip, meant in ("sotfmax", "softmax"), ("RoiPool", "roi_pool"), ("seqence_pol", known[2]):
+        assert meant in suggestion(slip, known)

@@ -25,7 +25,7 @@ READS_A_SIZE_FROM_DATA = {
     *["nms", "matrix_nms", "multiclass_nms", "multiclass_nms2", "multiclass_nms3"],
     *["generate_proposals", "generate_proposals_v2"],
     *["collect_fpn_proposals", "distribute_fpn_proposals", "viterbi_decode"],
-    *["sequence_pad", "sequence_slice", "sequence_unpad"],
+    *["sequence_pad", "sequence_slice", "sequence_unpad", "sequence_erase", "ctc_align"],
 }
 UNCUT = [case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA]
 
@@ -116,5 +116,6 @@ def test_every_op_has_a_case():
         *["create_array", "write_to_array", "read_from_array", "lod_array_length"],
         *["tensor_array_to_tensor", "slice_array", "pd_op.array_pop"],
     }
+    in_decoders = {"beam_search", "beam_search_decode"}  # See fluid/test_recurrence.py.
     without = ours - {op["type"] for case in VALID for op in case["ops"]}
-    assert without == by_distribution | in_saved_programs
+    assert without == by_distribution | in_saved_programs | in_decoders
