@@ -20,6 +20,7 @@ STUB = "opcompiler/fluid/layers/__init__.pyi"
 MODULES = """
     layers losses optimizer metrics testing debug initializer unique_name static
     fluid fluid.layers fluid.nets fluid.io fluid.optimizer fluid.clip fluid.metrics fluid.reader
+    fluid.profiler paddle
     caffe2 caffe2.core caffe2.layers caffe2.schema caffe2.workspace tf
 """.split()  # noqa: SIM905
 MADE_BY_US = (oc.Block, oc.Compiled, oc.Model, oc.Operator, oc.Variable, oc.tf.Tensor)

@@ -117,6 +117,7 @@ core = _module(
     EnforceNotMet=_Error,
 )
 vars(layers).update(core=core, Variable=Variable)  # Paddle's own imports, which scripts lean on.
+dataset = _module("dataset", DatasetFactory)
 data_feeder = _module(
     "data_feeder",
     DataFeeder,
