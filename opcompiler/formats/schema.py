@@ -48,7 +48,7 @@ def messages(
         for number, declaration in fields.items():
             label, kind, field_name = ["", *declaration.split()][-3:]
             if label == "map":
-                entry = message.nested_type.add(name=f"{field_name.title()}Entry")
+                entry = message.nested_type.add(name=f"{field_name.title().replace('_', '')}Entry")
                 entry.options.map_entry = True
                 add(entry, 1, "string", "key", _Field.LABEL_OPTIONAL)
                 add(entry, 2, kind, "value", _Field.LABEL_OPTIONAL)
@@ -79,6 +79,15 @@ def first_field(head: bytes) -> str | None:
     return match[1].decode() if match else None
 
 
+def decode(message_class: Any, content: bytes) -> Any:
+    """A message from its binary form."""
+    try:
+        return message_class.FromString(content)
+    except DecodeError:
+        name = message_class.DESCRIPTOR.name
+        raise InvalidValueError(f"this {name} is truncated or damaged") from None
+
+
 def parse(message_class: Any, path: Path) -> Any:
     """Reads a message in binary or text form. A refusal names the file."""
     name = message_class.DESCRIPTOR.name
@@ -86,14 +95,12 @@ def parse(message_class: Any, path: Path) -> Any:
         if path.stat().st_size > _LARGEST:
             raise InvalidValueError(f"the file is over 2 GiB, the most that a {name} can be")
         content = path.read_bytes()
+        if first_field(content) not in message_class.DESCRIPTOR.fields_by_name:
+            return decode(message_class, content)
         try:
-            if first_field(content) not in message_class.DESCRIPTOR.fields_by_name:
-                return message_class.FromString(content)
             text = content.decode("utf-8-sig")
             return text_format.Parse(text, message_class(), allow_unknown_field=True)
         except RecursionError:
             raise InvalidValueError(f"this {name} is nested too deeply") from None
-        except DecodeError:
-            raise InvalidValueError(f"this {name} is truncated or damaged") from None
         except (text_format.ParseError, ValueError) as error:
             raise InvalidValueError(f"this {name} is damaged: {str(error)[:200]}") from None

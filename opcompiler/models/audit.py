@@ -8,11 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from opcompiler.formats import netdef, schema
-from opcompiler.formats.finding import Format, find
+from opcompiler.formats.finding import MESSAGES, Format, find
+from opcompiler.formats.graphdef import metagraph
+from opcompiler.formats.graphdef.signatures import USUAL
 from opcompiler.formats.netdef_schema import NetDef
 from opcompiler.formats.paddle import pdmodel, pir
 from opcompiler.ir import files
 from opcompiler.ir.errors import Error, UnsupportedOpError
+from opcompiler.ir.passes import prune
 from opcompiler.ir.program import Operator, Variable, with_nested
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.core.inference import UNKNOWN, Type, infer
@@ -38,7 +41,7 @@ class Audit:
 
 
 def audit(path: Path) -> Audit:
-    path, found = find(path)
+    path, found, _ = find(path)
     ops, variables = _program(path, found)
     counts = dict(sorted(collections.Counter(op.type for op in with_nested(ops)).items()))
     known = {*registry.registered(), registry.GRADIENTS}
@@ -62,6 +65,11 @@ def _program(path: Path, found: Format) -> tuple[Sequence[Operator], Mapping[str
         return pdmodel.forward_ops(path), {}  # A missing op has a block, whose ops count too.
     if found is Format.PIR:
         block = pir.read_program(path).program.global_block()
+    elif found in (Format.SAVED_MODEL, Format.META_GRAPH):
+        contents = metagraph.read(path, MESSAGES[found], None, USUAL)
+        block = contents.program.global_block()
+        if found is Format.SAVED_MODEL and contents.fetch_names:  # Other signatures do not count.
+            block = prune(contents.program, contents.fetch_names).global_block()
     else:
         block = read(path, None)[0].program.global_block()
     return block.ops, block.vars

@@ -12,8 +12,10 @@ from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type
 from opcompiler.building.variable import Names, Variable, names_of
 from opcompiler.formats import file_sets, netdef
-from opcompiler.formats.finding import Format, find
+from opcompiler.formats.finding import MESSAGES, Format, Found, find
+from opcompiler.formats.graphdef import locating, metagraph
 from opcompiler.formats.graphdef import reader as graphdef
+from opcompiler.formats.graphdef.signatures import USUAL, Choice
 from opcompiler.formats.paddle import pdmodel, pir
 from opcompiler.formats.paddle.weights import Layout, chosen
 from opcompiler.formats.paddle.weights import contents as weight_files
@@ -93,13 +95,22 @@ class Model:
         file_sets.write(weight_files(Path(path), layout, stored_values(self.program, variables)))
 
 
-def load(path: PathLike, weights: PathLike | None = None) -> Model:
+def load(
+    path: PathLike,
+    weights: PathLike | None = None,
+    *,
+    signature: str | None = None,
+    tags: str | Iterable[str] | None = None,
+) -> Model:
     """Loads what `save` wrote, or a model of Paddle, Caffe2 or TensorFlow, as the content tells.
 
-    `path` is the program's file, its folder, or its name without `.pdmodel` or `.json`. Weights
-    that are not in that file are looked for beside it, unless `weights` names their place.
+    `path` is the program's file, its folder, or its name without its suffix. Weights that are not
+    in that file are looked for beside it, unless `weights` names their place. Of a SavedModel,
+    `tags` chooses the graph and `signature` its inputs and outputs, by default those for serving.
     """
-    contents, layout = read(Path(path), None if weights is None else Path(weights))
+    tags = tags.split(",") if isinstance(tags, str) else tags
+    choice = Choice(signature, None if tags is None else list(tags))
+    contents, layout = read(Path(path), None if weights is None else Path(weights), choice)
     names = list(contents.state)
     with files.about(Path(path)):
         model = Model(contents)
@@ -107,16 +118,30 @@ def load(path: PathLike, weights: PathLike | None = None) -> Model:
     return model
 
 
-def read(path: Path, weights: Path | None) -> tuple[Archive[Program], Layout | None]:
+def read(
+    path: Path, weights: Path | None, choice: Choice = USUAL
+) -> tuple[Archive[Program], Layout | None]:
     """What a model holds, and how its weights are laid out if it is Paddle's."""
     with file_sets.reading(path, weights):
-        contents, layout = _read(path, weights)
+        contents, layout = _read(find(path), weights, choice)
     contents.program.typed_by = "file"
     return contents, layout
 
 
-def _read(path: Path, weights: Path | None) -> tuple[Archive[Program], Layout | None]:
-    path, found = find(path)
+def _read(
+    place: Found, weights: Path | None, choice: Choice
+) -> tuple[Archive[Program], Layout | None]:
+    path, found, index = place
+    if weights is not None and found in MESSAGES:
+        index = locating.require_index(weights)
+    if found is Format.SAVED_MODEL:
+        index = index or locating.variables_of(path)
+    elif found is Format.META_GRAPH:
+        index = index or locating.values_for(path)
+    if index:
+        return metagraph.read(path, MESSAGES[found], index, choice), None
+    if choice != USUAL:
+        raise InvalidValueError(f"{path}: only a SavedModel has signatures and tags")
     if found is Format.PDMODEL:
         return pdmodel.read(path, weights)
     if found is Format.PIR:

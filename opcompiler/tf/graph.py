@@ -127,6 +127,15 @@ class Graph:
         self._taken.add(node.name)
         return Tensor(self, f"{node.name}:0")
 
+    def _add_functions(self, functions: Iterable[Any]) -> None:
+        library = self._definition.library.function
+        known = {function.signature.name: function for function in library}
+        for function in functions:
+            if function.signature.name not in known:
+                library.append(function)
+            elif known[function.signature.name] != function:
+                refuse(f"the graph has another function named {function.signature.name}")
+
     def _convert(self) -> Model:
         if self._converted is None or self._converted[0] != len(self._nodes):
             contents = reader.convert(self._definition, lambda name: self._origins.get(name, ""))

@@ -10,7 +10,8 @@ from google.protobuf import text_format
 from opcompiler.building.arguments import refuse
 from opcompiler.building.program import Program
 from opcompiler.formats.graphdef import schema
-from opcompiler.formats.graphdef.nodes import node_of, read_nodes
+from opcompiler.formats.graphdef.functions import read_nodes
+from opcompiler.formats.graphdef.nodes import node_of
 from opcompiler.formats.graphdef.writer import to_graphdef
 from opcompiler.ir import files
 from opcompiler.ir.errors import InvalidTypeError
@@ -46,11 +47,12 @@ def import_graph_def(
     definition, graph = _definition(graph_def), get_default_graph()
     nodes = read_nodes(definition)
     for given in [*(input_map or {}), *(return_elements or ())]:
-        if node_of(given) not in nodes:
+        if node_of(given) not in {node.name for node in definition.node}:
             refuse(f"graph_def has no tensor {given!r}")
     mapped = {k.removesuffix(":0"): graph._tensor(x).name for k, x in (input_map or {}).items()}
     with graph.name_scope("import" if name is None else name or graph._prefix):
-        names = {old: graph._unique(old) for old in nodes}
+        names = {node.name: graph._unique(node.name) for node in definition.node}
+    graph._add_functions(definition.library.function)
 
     def renamed(tensor: str) -> str:
         if tensor.startswith("^"):

@@ -33,7 +33,7 @@ class Shapes:
         """The new nodes, with stand-ins for the old ones that they read, if those are enough."""
         nodes = self._graph.node[self._count :]
         new = {node.name for node in nodes}
-        if any(node.op in _CONTROL_FLOW for node in nodes):
+        if self._graph.library.function or any(node.op in _CONTROL_FLOW for node in nodes):
             return None
         part, old = schema.GraphDef(versions=self._graph.versions), {}
         for node in nodes:

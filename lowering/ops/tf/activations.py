@@ -9,7 +9,7 @@ from jax import lax
 
 from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.core.checks import require_min_rank
-from opcompiler.lowering.core.registry import Array, Float, Number
+from opcompiler.lowering.core.registry import Array, Float, Inexact, Number
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import entropy, kinks
 
@@ -26,14 +26,16 @@ _OF_NUMBERS: Table = {
     "Round": (jnp.round, "The nearest whole number. A half goes to the even one."),
     "Relu6": (lambda x: kinks.clip(x, 0, 6), "x within [0, 6]. The gradient on a bound is 0."),
 }
+_OF_FLOATS_OR_COMPLEX: Table = {
+    "Sqrt": (jnp.sqrt, "The square root of x."),
+    "Exp": (jnp.exp, "e to the power x."),
+    "Log": (jnp.log, "The natural logarithm of x."),
+}
 _OF_FLOATS: Table = {
     "Reciprocal": (jnp.reciprocal, "1 / x."),
     "Inv": (jnp.reciprocal, "1 / x, under its old name."),
-    "Sqrt": (jnp.sqrt, "The square root of x."),
     "Rsqrt": (lax.rsqrt, "1 / sqrt(x)."),
-    "Exp": (jnp.exp, "e to the power x."),
     "Expm1": (jnp.expm1, "exp(x) - 1, accurate near 0."),
-    "Log": (jnp.log, "The natural logarithm of x."),
     "Log1p": (jnp.log1p, "log(1 + x), accurate near 0."),
     "Sin": (jnp.sin, "The sine of x."),
     "Cos": (jnp.cos, "The cosine of x."),
@@ -72,7 +74,8 @@ def _register(name: str, function: Callable[[Array], Array], doc: str, accepts: 
     TF.op(name)(lowering)
 
 
-for _accepts, _table in ((Number, _OF_NUMBERS), (Float, _OF_FLOATS)):
+_TABLES = (Number, _OF_NUMBERS), (Inexact, _OF_FLOATS_OR_COMPLEX), (Float, _OF_FLOATS)
+for _accepts, _table in _TABLES:
     for _name, (_function, _doc) in _table.items():
         _register(_name, _function, _doc, _accepts)
 

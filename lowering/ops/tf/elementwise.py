@@ -7,7 +7,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.dtypes import DType, is_floating, is_inexact
 from opcompiler.lowering.core.checks import (
     is_free,
     require,
@@ -243,7 +243,7 @@ def cast(x: Array, *, DstT: DType, Truncate: Literal[False] = False) -> Array:
 @TF.op("StopGradient")
 def stop_gradient(x: Array) -> Array:
     """x, with no gradient."""
-    return lax.stop_gradient(x) if is_floating(x.dtype) else x
+    return lax.stop_gradient(x) if is_inexact(x.dtype) else x
 
 
 @TF.op("PreventGradient", ignores=["message"])

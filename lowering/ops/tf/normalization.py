@@ -1,7 +1,5 @@
 """Ops that shift and scale each channel."""
 
-from typing import Literal
-
 import jax.numpy as jnp
 from jax import lax
 
@@ -47,22 +45,31 @@ def batch_norm(
     epsilon: float = 1e-4,
     data_format: Layout = "NHWC",
     is_training: bool = True,
-    exponential_avg_factor: Literal[1] = 1,
+    exponential_avg_factor: float = 1.0,
 ) -> tuple[Array, ...]:
-    """Standardises each channel. In training it uses the biased variance and gives the unbiased."""
+    """Standardises each channel. In training it uses the biased variance and gives the unbiased.
+
+    Those moments are then averaged into the given ones, with the weight `exponential_avg_factor`.
+    """
     require_rank(x, 4, "x")
     scale, offset = _per_channel(x, data_format, scale=scale, offset=offset)
     if is_training:
         axes = [axis for axis, letter in enumerate(data_format) if letter != "C"]
+        running = [mean, variance]
         mean, variance = normalization.moments(x, axes)
         count = jnp.asarray(x.size // scale.size).astype(variance.dtype)
-        reported = variance * (count / jnp.maximum(count - 1, 1))
+        reported = [mean.ravel(), variance.ravel() * (count / jnp.maximum(count - 1, 1))]
+        if (weight := exponential_avg_factor) != 1:
+            _per_channel(x, data_format, mean=running[0], variance=running[1])
+            reported = [
+                (1 - weight) * a + weight * b for a, b in zip(running, reported, strict=True)
+            ]
     else:
         given = _per_channel(x, data_format, mean=mean, variance=variance)
         mean, variance = lax.stop_gradient(given)
-        reported = variance
+        reported = [mean, variance]
     y = normalization.normalize(x, mean, variance, epsilon, scale, offset)
-    statistics = [lax.stop_gradient(v).ravel() for v in (mean, reported, mean, variance)]
+    statistics = [lax.stop_gradient(v).ravel() for v in (*reported, mean, variance)]
     return y, *statistics, jnp.zeros((), scale.dtype)
 
 
@@ -77,13 +84,17 @@ def older_batch_norm(
     epsilon: float = 1e-4,
     data_format: Layout = "NHWC",
     is_training: bool = True,
-    exponential_avg_factor: Literal[1] = 1,
+    exponential_avg_factor: float = 1.0,
 ) -> tuple[Array, ...]:
     """`tf.FusedBatchNormV3` without its last output."""
     inputs = x, scale, offset, mean, variance
-    return batch_norm(*inputs, epsilon=epsilon, data_format=data_format, is_training=is_training)[
-        :5
-    ]
+    return batch_norm(
+        *inputs,
+        epsilon=epsilon,
+        data_format=data_format,
+        is_training=is_training,
+        exponential_avg_factor=exponential_avg_factor,
+    )[:5]
 
 
 @TF.op("BatchNormWithGlobalNormalization")

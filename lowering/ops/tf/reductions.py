@@ -22,7 +22,14 @@ from opcompiler.lowering.core.context import check, static_value, types_only
 from opcompiler.lowering.core.registry import Array, Flag, Float, Index, Number
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import gathering, segments
-from opcompiler.lowering.ops.tf.conventions import INT64, along, axis_from, count_from, fixed_value
+from opcompiler.lowering.ops.tf.conventions import (
+    INT32,
+    INT64,
+    along,
+    axis_from,
+    count_from,
+    fixed_value,
+)
 
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:
@@ -136,9 +143,10 @@ def top_k(x: Number, *, k: int) -> tuple[Array, Array]:
 
 
 @TF.op("TopKV2", outputs=["values", "indices"], ignores=["sorted"])
-def top_k_by_input(x: Number, k: Index) -> tuple[Array, Array]:
+def top_k_by_input(x: Number, k: Index, *, index_type: DType = INT32) -> tuple[Array, Array]:
     """`tf.TopK`, with k as an input."""
-    return top_k(x, k=count_from(k, "k"))
+    values, indices = top_k(x, k=count_from(k, "k"))
+    return values, indices.astype(index_type)
 
 
 @TF.op("InTopKV2")

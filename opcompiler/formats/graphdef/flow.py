@@ -9,8 +9,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from opcompiler.building.control_flow import Part, conditional, loop
-from opcompiler.formats.graphdef.nodes import Node, node_of, output_name
+from opcompiler.building.control_flow import Part, conditional, loop, written
+from opcompiler.formats.graphdef.nodes import RESULTS, Node, index_of, node_of, output_name
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import AFTER, DEEPEST, POSITIONAL, Operator
 
@@ -46,6 +46,10 @@ class Structurer:
     def is_outermost(self, node: Node) -> bool:
         return not self._places[node.name] and node.op != "Switch"
 
+    def region(self, node: Node) -> str | None:
+        """Stands for the outermost conditional or loop that a node is in."""
+        return next((level.key for level in self._places[node.name]), None)
+
     def ops(self) -> list[Operator]:
         """The outermost ops. They include those behind a Switch that no Merge follows."""
         consumed = {node_of(name) for node in self._nodes.values() for name in node.inputs}
@@ -57,7 +61,8 @@ class Structurer:
                 for depth, level in enumerate(place)
             )
             if not any(closed) and not (node.op == "Switch" and node.name in consumed):
-                targets += [node.name, f"{node.name}:1"][: 1 + (node.op == "Switch")]
+                count = {"Switch": 2, RESULTS: len(node.inputs)}.get(node.op, 1)
+                targets += (output_name(node.name, index) for index in range(count))
         return self._needed_for(targets, lambda name: True)
 
     # Where each node is.
@@ -152,9 +157,14 @@ class Structurer:
                 op: Operator | None = self._switch(node, tensor)
             elif self._is_join(node):
                 op = self._cond(node) if tensor == node.name else self._which(node)
+            elif node.op == RESULTS and index_of(tensor) < len(node.inputs):
+                op = self._result(node, tensor)
             else:
                 op = self._loop(node) if node.op == "Exit" else self._plain(node)
-            outputs = op.output_arg_names if op else [node.name]
+            count = 1 if op else max(len(node.attr("dtypes")), 1)
+            outputs = (
+                op.output_arg_names if op else [output_name(node.name, i) for i in range(count)]
+            )
             if tensor not in outputs:
                 raise InvalidValueError(f"{tensor} is read, and {node.name} has no such output")
             for name in outputs:  # A variable that it assigns is there already.
@@ -166,8 +176,19 @@ class Structurer:
         return op and self._after(op, [node])
 
     def _after(self, op: Operator, nodes: Iterable[Node]) -> Operator:
-        controls = tuple(dict.fromkeys(name for node in nodes for name in self.controls(node)))
+        names = (name for node in nodes for name in self.controls(node))
+        controls = tuple(dict.fromkeys([*op.input(AFTER), *names]))
         return dataclasses.replace(op, inputs={**op.inputs, AFTER: controls}) if controls else op
+
+    def _assigned(self, *parts: Part) -> list[str]:
+        """The variables that some parts assign. Each leaves its op as one more result."""
+        names = written(op for part in parts for op in part.ops)
+        return [name for name in names if self._ops.get(name) is None]
+
+    def _result(self, node: Node, tensor: str) -> Operator:
+        index = index_of(tensor)
+        inputs, attrs = {POSITIONAL: (node.inputs[index],)}, {"T": node.attr("T")[index]}
+        return self._after(Operator("tf.Identity", inputs, {POSITIONAL: (tensor,)}, attrs), [node])
 
     def _switch(self, node: Node, tensor: str) -> Operator:
         outputs, attrs = {POSITIONAL: (tensor,)}, {"T": node.attrs.get("T", "float32")}
@@ -190,7 +211,10 @@ class Structurer:
                 self._needed_for(results, lambda x: len(self._place(x)) > len(outer)), results
             )
 
-        op = conditional(pred, part(True), part(False), [node.name for node in joins])
+        parts = part(True), part(False)
+        assigned = self._assigned(*parts)
+        then, otherwise = (Part(ops, [*results, *assigned]) for ops, results in parts)
+        op = conditional(pred, then, otherwise, [*(node.name for node in joins), *assigned])
         return self._after(dataclasses.replace(op, attrs={"types": _types(joins)}), joins)
 
     def _which(self, join: Node) -> Operator:
@@ -226,7 +250,15 @@ class Structurer:
         merge_of = {node.name: node.inputs[0] for node in switches}
         leaving = {merge_of.get(node.inputs[0]): node.name for node in exits}
         outputs = [leaving.get(node.name, f"{node.name}/Exit") for node in merges]
-        op = loop(carried, part(tests[0].inputs[:1]), part(results), outputs, captured=captured)
+        test, turn = part(tests[0].inputs[:1]), part(results)
+        if assigned := self._assigned(test):
+            raise InvalidValueError(f"the test of a loop, {tests[0].name}, assigns {assigned[0]}")
+        assigned = self._assigned(turn)
+        turn = Part(turn.ops, [*results, *assigned])
+        carried |= {name: name for name in assigned}
+        needs = test.needs() + turn.needs()
+        captured |= {name: name for name in needs if name not in carried and name not in captured}
+        op = loop(carried, test, turn, outputs + assigned, captured=captured)
         op = dataclasses.replace(op, attrs={"types": _types(starts + constants)})
         return self._after(op, enters)
 

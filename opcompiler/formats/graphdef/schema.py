@@ -1,4 +1,4 @@
-"""The parts of the GraphDef wire format that describe a graph, and its values as plain data."""
+"""The parts of TensorFlow's messages that describe a model, and their values as plain data."""
 
 import math
 from typing import Any
@@ -27,6 +27,7 @@ _VALUE_FIELDS = {
     **dict.fromkeys(["int8", "int16", "int32", "uint8"], "int_val"),
     **dict.fromkeys(["bfloat16", "float16"], "half_val"),
     **{"bool": "bool_val", "float32": "float_val", "float64": "double_val", "int64": "int64_val"},
+    **{"complex64": "scomplex_val", "complex128": "dcomplex_val"},
 }
 _KINDS = {
     2: "bytes s",
@@ -37,12 +38,50 @@ _KINDS = {
     7: "TensorShape shape",
     8: "Tensor tensor",
 }
+_META_GRAPHS = {
+    "SavedModel": {1: "int64 saved_model_schema_version", 2: "repeated MetaGraphDef meta_graphs"},
+    "MetaGraphDef": {
+        1: "MetaInfo meta_info_def",
+        2: "GraphDef graph_def",
+        3: "SaverDef saver_def",
+        4: "map Collection collection_def",
+        5: "map SignatureDef signature_def",
+        7: "ObjectGraph object_graph_def",
+    },
+    "MetaInfo": {4: "repeated string tags"},
+    "SaverDef": {3: "string restore_op_name"},
+    "Collection": {1: "NodeList node_list", 2: "BytesList bytes_list"},
+    "NodeList": {1: "repeated string value"},
+    "BytesList": {1: "repeated bytes value"},
+    "VariableDef": {1: "string variable_name", 2: "string initializer_name"},
+    "SignatureDef": {1: "map TensorInfo inputs", 2: "map TensorInfo outputs"},
+    "TensorInfo": {1: "string name", 2: "DataType dtype", 3: "TensorShape tensor_shape"},
+    "ObjectGraph": {1: "repeated Object nodes"},
+    "Object": {1: "repeated Child children", 7: "SavedVariable variable"},
+    "Child": {1: "int32 node_id", 2: "string local_name"},
+    "SavedVariable": {3: "bool trainable"},
+}
+_CHECKPOINTS = {
+    "CheckpointState": {1: "string model_checkpoint_path"},
+    "BundleHeader": {1: "int32 num_shards", 2: "int32 endianness"},
+    "BundleEntry": {
+        1: "DataType dtype",
+        2: "TensorShape shape",
+        3: "int32 shard_id",
+        4: "int64 offset",
+        5: "int64 size",
+        6: "fixed32 crc32c",
+        7: "repeated Slice slices",
+    },
+    "Slice": {1: "repeated Extent extent"},
+    "Extent": {1: "int64 start", 2: "optional int64 length"},
+}
 _MESSAGES = messages(
     "tensorflow",
     {
         "GraphDef": {
             1: "repeated NodeDef node",
-            2: "Skipped library",
+            2: "Library library",
             3: "int32 version",
             4: "Versions versions",
         },
@@ -57,9 +96,26 @@ _MESSAGES = messages(
         "AttrValue": {
             1: "oneof List list",
             **{number: f"oneof {field}" for number, field in _KINDS.items()},
-            10: "oneof Skipped func",
+            10: "oneof Call func",
         },
-        "List": {number: f"repeated {field}" for number, field in _KINDS.items()},
+        "List": {
+            **{number: f"repeated {field}" for number, field in _KINDS.items()},
+            9: "repeated Call func",
+        },
+        "Call": {1: "string name"},
+        "Library": {1: "repeated FunctionDef function"},
+        "FunctionDef": {
+            1: "OpDef signature",
+            3: "repeated NodeDef node_def",
+            4: "map string ret",
+            6: "map string control_ret",
+        },
+        "OpDef": {
+            1: "string name",
+            2: "repeated ArgDef input_arg",
+            3: "repeated ArgDef output_arg",
+        },
+        "ArgDef": {1: "string name", 3: "DataType type"},
         "TensorShape": {2: "repeated Dim dim", 3: "bool unknown_rank"},
         "Dim": {1: "int64 size"},
         "Tensor": {
@@ -70,11 +126,14 @@ _MESSAGES = messages(
             6: "repeated double double_val",
             7: "repeated int32 int_val",
             8: "repeated bytes string_val",
+            9: "repeated float scomplex_val",
             10: "repeated int64 int64_val",
             11: "repeated bool bool_val",
+            12: "repeated double dcomplex_val",
             13: "repeated int32 half_val",
         },
-        "Skipped": {},
+        **_META_GRAPHS,
+        **_CHECKPOINTS,
     },
     {
         "DataType": {f"DT_{name}": code for code, name in enumerate(_CODES)}
@@ -82,6 +141,9 @@ _MESSAGES = messages(
     },
 )
 GraphDef, NodeDef = _MESSAGES["GraphDef"], _MESSAGES["NodeDef"]
+SavedModel, MetaGraphDef = _MESSAGES["SavedModel"], _MESSAGES["MetaGraphDef"]
+VariableDef, CheckpointState = _MESSAGES["VariableDef"], _MESSAGES["CheckpointState"]
+BundleHeader, BundleEntry = _MESSAGES["BundleHeader"], _MESSAGES["BundleEntry"]
 
 
 def type_name(code: int) -> str:
@@ -157,6 +219,8 @@ def array_of(tensor: Any) -> NDArray[Any]:
     name, shape = type_name(tensor.dtype), shape_of(tensor.tensor_shape) or ()
     dtype, size = np.dtype(name), math.prod(shape)
     values, content = getattr(tensor, _VALUE_FIELDS[name]), tensor.tensor_content
+    if dtype.kind == "c":
+        values = list(map(complex, values[::2], values[1::2]))
     if len(content) not in (0, size * dtype.itemsize) or len(values) > size:
         raise InvalidValueError(f"its values do not fit its shape, {list(shape)}")
     if content:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from opcompiler.building.program import Program
-from opcompiler.formats.graphdef import schema
+from opcompiler.formats.graphdef import schema, stand_ins
 from opcompiler.formats.graphdef.nodes import node_of, output_name
 from opcompiler.ir.dtypes import as_dtype
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.passes import ON_DEMAND, sources
-from opcompiler.ir.program import AFTER, POSITIONAL, Body, Operator
+from opcompiler.ir.program import AFTER, POSITIONAL, Body, Operator, with_nested
 
 _Tensors = dict[str, str]
 """From a variable's name to the tensor that holds it."""
@@ -39,10 +39,13 @@ def to_graphdef(program: Program, state: Mapping[str, Any]) -> Iterator[Any]:
             op = "VariableV2" if variable.persistable else "Placeholder"
             tensors[name] = writer.node(name, op, dtype=dtype, shape=variable.shape)
     writer.ops(block.ops, tensors)
+    wanted = stand_ins.wanted_types(writer.graph)
     for node in writer.graph.node:
         part = schema.GraphDef(node=[node])
         if node.name in frozen:
             schema.set_attr(part.node[0], "value", np.asarray(frozen[node.name]))
+        if node.name in wanted:
+            stand_ins.restore(part.node[0], wanted[node.name])
         yield part
 
 
@@ -62,6 +65,11 @@ class _Writer:
     def ops(self, ops: Iterable[Operator], tensors: _Tensors) -> None:
         for op in ops:
             after = [f"^{node_of(tensors[name])}" for name in op.input(AFTER)]
+            if op.bodies and any(x.attrs.get(ON_DEMAND) for x in with_nested([op])):
+                raise InvalidValueError(
+                    f"the assignment inside {op.output_arg_names[0]} cannot be written to a "
+                    "GraphDef; use opcompiler.save"
+                )
             write = {"oc.cond": self._cond, "oc.while": self._loop}.get(op.type, self._plain)
             tensors |= zip(op.output_arg_names, write(op, tensors, after), strict=False)
 

@@ -117,7 +117,7 @@ def test_a_partition_keeps_the_order_of_rows():
 def test_every_op_has_a_case():
     ours = {name.removeprefix("tf.") for name, op in registered().items() if op.dialect is TF}
     # Ops of state and of tensor arrays mean nothing alone, and are tested in whole graphs.
-    ours -= {name for name in ours if name.startswith(("Assign", "TensorArray"))}
+    ours -= {name for name in ours if re.search("^Assign|TensorArray|TensorList", name)}
     ours -= {"Assert", "MergeIndex", "NoOp", "PlaceholderWithDefault", "Switch"}
     covered = {name for case in VALID for name in re.findall(r'\bop: "(\w+)"', case["graph"])}
     assert ours - covered == TESTED_BY_DISTRIBUTION
