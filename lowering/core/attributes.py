@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
@@ -16,7 +17,7 @@ NO_EFFECT = frozenset(
     """
     op_callstack op_device op_namescope op_role op_role_var struct_name is_test force_cpu place_type
     use_cudnn use_mkldnn use_onednn mkldnn_data_type use_quantizer force_fp32_output use_addto
-    exhaustive_search workspace_size_MB with_quant_attr out_threshold
+    exhaustive_search workspace_size_MB
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y
     @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@
     x_data_format y_data_format fuse_alpha fuse_beta fuse_brelu_threshold
@@ -28,6 +29,17 @@ NO_EFFECT = frozenset(
 
 Any op accepts them.
 """
+
+QUANTIZATION_NOTES = re.compile(
+    r"""
+    with_quant_attr | quantization_type | skip_quant | (enable|support)_int8
+    | bit_length | (activation|weight|quantize_weight)_bits
+    | (out|\w+\d)_threshold | (Input|X|Y|weight|out)_scale | .+_quant_scale
+    | (out_|.+\.)(min|max)
+    """,
+    re.VERBOSE,
+)
+"""What Paddle's quantisation passes note on other ops, for engines that compute in integers."""
 
 NO_EFFECT_WHEN_OFF = ("fuse_", "fused_")
 """Prefixes of attributes by which another framework's passes fold one op into the next."""
@@ -60,7 +72,9 @@ def ungrouped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def has_no_effect(name: str, value: object) -> bool:
-    return name in NO_EFFECT or (name.startswith(NO_EFFECT_WHEN_OFF) and not value)
+    if name in NO_EFFECT or QUANTIZATION_NOTES.fullmatch(name):
+        return True
+    return name.startswith(NO_EFFECT_WHEN_OFF) and not value
 
 
 def _integer(value: object) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from opcompiler.building.program import Program
 from opcompiler.building.variable import Variable
-from opcompiler.formats.paddle import releases, training, weights
+from opcompiler.formats.paddle import quantization, releases, training, weights
 from opcompiler.formats.paddle.blocks import structured
 from opcompiler.formats.paddle.operators import operator
 from opcompiler.formats.paddle.schema import Kind, ProgramDesc
@@ -21,7 +21,7 @@ from opcompiler.ir.archive import Archive
 from opcompiler.ir.dtypes import FREE, as_dtype, is_floating
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 from opcompiler.ir.passes import sinks, sources
-from opcompiler.ir.program import Operator
+from opcompiler.ir.program import Operator, with_nested
 
 _FIRST_BLOCK = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")
 _REPLACED = {"feed", "fetch", "while", "conditional_block", "select_input"}
@@ -61,6 +61,10 @@ def read(path: Path, given: Path | None) -> tuple[Archive[Program], Layout]:
     found = describe(path)
     block, spare = found.program.global_block(), found.optimizer_state
     stored = [variable for variable in block.vars.values() if variable.persistable]
+    misdeclared = block.vars.keys() & quantization.misdeclared(with_nested(block.ops))
+    untyped = [block.vars[name] for name in misdeclared if block.vars[name].persistable]
+    for variable in untyped:
+        variable.dtype = variable.shape = None
     used = _names(block.ops).union(found.fetch_names)
     needed = [variable for variable in stored if variable.name in used]
     state: weights.State = {}
@@ -70,6 +74,10 @@ def read(path: Path, given: Path | None) -> tuple[Archive[Program], Layout]:
         place = weights.find(path, given, (variable.name for variable in needed), suffixes)
         state, layout = weights.read(place, stored, needed, spare), weights.layout_of(place)
     state = {name: value for name, value in state.items() if name in block.vars}
+    for variable in untyped:
+        if (value := state.get(variable.name)) is not None:
+            variable.dtype, variable.shape = value.dtype, value.shape
+            variable.is_parameter &= is_floating(value.dtype)
     return Archive(found.program, state, found.feed_names, found.fetch_names), layout
 
 
@@ -79,6 +87,7 @@ def _description(desc: Any, file_name: str) -> Description:
     declared = [variable for block in desc.blocks for variable in block.vars]
     variables = _variables(declared)
     blocks = releases.with_meanings(desc, _blocks(desc, file_name), variables)
+    blocks = [list(quantization.with_explicit_state(ops, variables)) for ops in blocks]
     readers = {variable.name for variable in declared if variable.type.kind == Kind.READER}
     feeds = _by_column(blocks[0], "feed", lambda op: op.output("Out"))
     feeds += _by_column(blocks[0], "read", lambda op: op.output("Out"))
@@ -92,6 +101,8 @@ def _description(desc: Any, file_name: str) -> Description:
         for name in op.output_arg_names:
             if name in variables and not op.training_only:
                 variables[name].is_parameter = False
+    for name in quantization.statistics(itertools.chain(*blocks)).intersection(variables):
+        variables[name].is_parameter = False
     if len(forward) < len(whole):
         for name in training.stopped(forward, variables):
             variables[name].stop_gradient = True

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from opcompiler.formats.paddle import quantization
 from opcompiler.ir.passes import downstream, upstream
 from opcompiler.ir.program import Operator, Variable
 
@@ -22,6 +23,9 @@ def forward_part(
 def stopped(forward: Sequence[Operator], variables: Mapping[str, Variable]) -> set[str]:
     """Where the saved backward pass ended on purpose: frozen parameters and `stop_gradient`."""
     reached = {name for name in variables if f"{name}@GRAD" in variables}
+    for given, result in quantization.passed_through(forward):
+        if given in reached:
+            reached.add(result)
     parameters = {name for name, variable in variables.items() if variable.is_parameter}
     if reached.isdisjoint(parameters):
         return set()
