@@ -13,6 +13,7 @@ from opcompiler.formats.graphdef import metagraph
 from opcompiler.formats.graphdef.signatures import USUAL
 from opcompiler.formats.netdef_schema import NetDef
 from opcompiler.formats.paddle import pdmodel, pir
+from opcompiler.formats.paddle.operators import TENSOR_ATTRIBUTES, unwrapped
 from opcompiler.ir import files
 from opcompiler.ir.errors import Error, UnsupportedOpError
 from opcompiler.ir.passes import prune
@@ -43,7 +44,8 @@ class Audit:
 def audit(path: Path) -> Audit:
     path, found, _ = find(path)
     ops, variables = _program(path, found)
-    counts = dict(sorted(collections.Counter(op.type for op in with_nested(ops)).items()))
+    types = (op.type for op in with_nested(ops) if op.type != TENSOR_ATTRIBUTES)
+    counts = dict(sorted(collections.Counter(types).items()))
     known = {*registry.registered(), registry.GRADIENTS}
     missing = {name: count for name, count in counts.items() if name not in known}
     declared = {name: Type(x.dtype, x.shape) for name, x in variables.items()}
@@ -78,15 +80,18 @@ def _program(path: Path, found: Format) -> tuple[Sequence[Operator], Mapping[str
 def _refusals(ops: Sequence[Operator], declared: Mapping[str, Type]) -> Iterator[tuple[str, str]]:
     """Builds the program again, as far as types are known, and goes on after each refusal."""
     types = dict(declared)
-    for op in ops:
+    for op, late in map(unwrapped, ops):
         for body in op.bodies.values():
             yield from _refusals(body.ops, {})
         inferred = {}
         if op.type in registry.registered():
-            definition = registry.definition(op)
+            # What its bodies lack is reported under its own name.
+            definition = registry.definition(dataclasses.replace(op, bodies={}))
+            unseen = {f"attribute {name} is required" for name in late}
             try:
                 causes = [_briefly(fault) for fault in definition.faults(op, {})]
-                if not causes:
+                causes = [cause for cause in causes if cause not in unseen]
+                if not (causes or late or op.bodies):
                     inferred = infer(op, {x: types.get(x, UNKNOWN) for x in op.input_arg_names})
             except Error as error:
                 causes = [str(error).splitlines()[0].removeprefix(f"{op.type}: ")]

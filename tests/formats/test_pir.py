@@ -12,6 +12,7 @@ import opcompiler as oc
 from opcompiler.formats.paddle import pir
 from opcompiler.formats.paddle.pir.table import TABLE
 from opcompiler.lowering.core.registry import registered
+from opcompiler.models.audit import audit
 
 TINY = DATA / "both_ways/tiny-3"
 
@@ -49,12 +50,21 @@ def test_one_network_saved_both_ways_gives_paddles_result():
             assert_same(model.run(feed), expected)
 
 
-@pytest.mark.parametrize("name", ["attributes", "closeness", "lists", "recurrent"])
+@pytest.mark.parametrize("name", ["attributes", "closeness", "lists", "recurrent", "signals"])
 def test_saved_functions(name):
     model = oc.load(DATA / f"pir/{name}.json")
     assert model.feed_names == ["x", "n"]
     for feed, expected in cases(DATA / "pir" / name):
         assert_same(model.run(feed), expected)
+
+
+def test_an_audit_names_an_op_whose_attributes_are_tensors(edited):
+    def change(document):
+        first(document, "1.unpool")["A"].append({"N": "odd", "AT": {"#": "0.a_i32", "D": 1}})
+
+    result = audit(edited(change, "signals"))
+    assert [(x.op, x.cause) for x in result.refused] == [("unpool", "unknown attribute 'odd'")]
+    assert "oc.tensor_attributes" not in result.ops
 
 
 def test_constants_become_attributes():

@@ -63,6 +63,19 @@ def closeness(x, n):
     return near, paddle.allclose(x, x + 1e-3 * n, atol=1e-4), paddle.kthvalue(x, 2, 1)[1]
 
 
+def signals(x, n):
+    """Complex numbers, a graph, and an output size that is a list of tensors."""
+    spectrum = paddle.signal.stft(x.flatten(1), 4, 2)
+    pooled, places = F.max_pool2d(x[:, None], 2, return_mask=True)
+    edges = paddle.to_tensor([0, 0]), paddle.to_tensor([2, 0])
+    return (
+        spectrum.abs(),
+        paddle.fft.irfft(spectrum, axis=1),
+        F.max_unpool2d(pooled, places, 2, output_size=[n * 0 + 3, n * 0 + 4]),
+        paddle.geometric.send_u_recv(x, *edges, "mean", out_size=n + 3),
+    )
+
+
 class Recurrent(nn.Layer):
     """The cell's loop counts in place, and the LSTM has a parameter that is not saved."""
 
@@ -102,5 +115,6 @@ paddle.seed(0)
 save_function("attributes", attributes)
 save_function("lists", lists)
 save_function("closeness", closeness)
+save_function("signals", signals)
 save_function("recurrent", Recurrent().eval())
 save_training()

@@ -86,6 +86,8 @@ def record(case):
         target = values.get(grad["of"]) or run(case, [grad["of"]])[grad["of"]]
         if "cotangent" not in grad:
             noise = np.random.default_rng(0).uniform(-2, 2, target["shape"]).round(2)
+            if target["dtype"].startswith("complex"):
+                noise = noise + 1j * np.roll(noise, 1)
             grad["cotangent"] = {**target, **tensor(np.asarray(noise, target["dtype"]))}
         grad["cotangent"] = {**grad["cotangent"], "shape": target["shape"]}  # [] or [1]
         grad["expect"] = run(case, list(grad["expect"]), grad["cotangent"])

@@ -9,27 +9,28 @@ from jax import Array, lax
 from opcompiler.lowering.core.checks import Size
 from opcompiler.lowering.ops.maths.kinks import with_gradient_of
 
+Pooling: TypeAlias = Literal["sum", "mean", "max", "min"]
 Combination: TypeAlias = Literal["sum", "prod", "max", "min"]
 
 
-def sizes(ids: Array, count: Size) -> Array:
-    """The number of rows in each of `count` segments. The ids are sorted."""
-    return jax.ops.segment_sum(jnp.ones_like(ids), ids, count, indices_are_sorted=True)
+def sizes(ids: Array, count: Size, *, in_order: bool = True) -> Array:
+    """The number of rows in each of `count` segments. `in_order` promises sorted ids."""
+    return jax.ops.segment_sum(jnp.ones_like(ids), ids, count, indices_are_sorted=in_order)
 
 
-def reduce(x: Array, ids: Array, count: Size, how: Literal["sum", "mean", "max", "min"]) -> Array:
-    """Reduces rows by sorted ids, to 0 if there are none. Ties each get the whole gradient."""
+def reduce(x: Array, ids: Array, count: Size, how: Pooling, *, in_order: bool = True) -> Array:
+    """Reduces rows by their ids, to 0 if there are none. Ties each get the whole gradient."""
 
     def total(rows: Array) -> Array:
-        return jax.ops.segment_sum(rows, ids, count, indices_are_sorted=True)
+        return jax.ops.segment_sum(rows, ids, count, indices_are_sorted=in_order)
 
     if how == "sum":
         return total(x)
-    members = sizes(ids, count).reshape(count, *[1] * (x.ndim - 1))
+    members = sizes(ids, count, in_order=in_order).reshape(count, *[1] * (x.ndim - 1))
     if how == "mean":
         return lax.div(total(x), jnp.maximum(members, 1).astype(x.dtype))
     find = jax.ops.segment_max if how == "max" else jax.ops.segment_min
-    extreme = find(lax.stop_gradient(x), ids, count, indices_are_sorted=True)
+    extreme = find(lax.stop_gradient(x), ids, count, indices_are_sorted=in_order)
     ties = jnp.where(x == jnp.take(extreme, ids, axis=0, mode="clip"), x, 0)
     return with_gradient_of(total(ties), jnp.where(members > 0, extreme, 0))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.ir.dtypes import DType, is_complex, is_floating
 from opcompiler.lowering.core.checks import (
     require,
     require_broadcast,
@@ -27,6 +27,8 @@ Binary = Callable[[Array, Array], Array]
 
 def aligned(x: Array, y: Array, axis: int = -1) -> tuple[Array, Array]:
     """Broadcasts two operands, with the axes of the smaller starting at `axis` of the larger."""
+    if is_complex(x.dtype) or is_complex(y.dtype):  # The one case in which Paddle promotes.
+        x, y = (operand.astype(jnp.result_type(x, y)) for operand in (x, y))
     require_same_dtype(x, y)
     if 0 < axis < x.ndim == y.ndim and y.shape[-axis:] == (1,) * axis != x.shape[-axis:]:
         y = y.reshape(y.shape[:-axis])  # Paddle 1 does not count the trailing 1s of Y.

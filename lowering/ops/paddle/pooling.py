@@ -1,14 +1,16 @@
 """Pooling of images and volumes. The ops of each rank come from one definition."""
 
+import math
 from typing import Literal
 
 import jax.numpy as jnp
 from jax import core, lax
 
-from opcompiler.lowering.core.checks import require_rank
-from opcompiler.lowering.core.registry import Array, Float, Version, register_version
+from opcompiler.lowering.core.checks import checked_indices, require, require_rank, require_shape
+from opcompiler.lowering.core.registry import Array, Float, Index, Number, Version, register_version
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import pooling
+from opcompiler.lowering.ops.maths.kinks import with_gradient_of
 from opcompiler.lowering.ops.maths.windows import Padding, extent, positions
 from opcompiler.lowering.ops.paddle import windows
 from opcompiler.lowering.ops.paddle.conventions import Ints, PaddingAlgorithm
@@ -106,6 +108,44 @@ def _define_pool_with_index(count: int) -> None:
         return pooling.located_maximum(x, ranges, jnp.finfo(x.dtype).min)
 
 
+def _define_unpool(op_type: str, count: int) -> None:
+    @PADDLE.op(op_type, inputs=["X", "Indices"], outputs=["Out"])
+    def unpool(
+        x: Number,
+        indices: Index,
+        *,
+        ksize: Ints,
+        strides: Ints = (1,) * count,
+        paddings: Ints = (0,) * count,
+        output_size: Ints = (0,) * count,
+        unpooling_type: Literal["max"] = "max",
+        data_format: Literal["NCHW", "NCDHW"] = "NCHW",
+    ) -> Array:
+        """Puts each element at its index in a flattened channel of zeros.
+
+        Of several with one index, the last wins, and all get its gradient.
+        Where `output_size` is not positive, the size is the least that pools to that of X.
+        """
+        require_rank(x, count + 2, "X")
+        require_shape(indices, x.shape, "Indices")
+        require(len(output_size) == count, f"output_size needs {count} entries, got {output_size}")
+        window = windows.positive(ksize, count, "ksize")
+        strides = windows.positive(strides, count, "strides")
+        padding = windows.spatial_padding("EXPLICIT", paddings, x.shape[2:], window, strides)
+        axes = zip(output_size, x.shape[2:], window, strides, padding, strict=True)
+        sizes = [n if n > 0 else extent(m, step) + k - 1 - sum(pad) for n, m, k, step, pad in axes]
+        flat = checked_indices(indices, math.prod(sizes), "Indices")
+        iotas = (lax.broadcasted_iota(flat.dtype, x.shape, axis) for axis in range(x.ndim))
+        image, channel, *grid = iotas
+        along = (flat // math.prod(sizes[axis + 1 :]) % sizes[axis] for axis in range(count))
+        places, shape = (image, channel, *along), (*x.shape[:2], *sizes)
+        order = sum(index * math.prod(x.shape[3 + axis :]) for axis, index in enumerate(grid))
+        wins = jnp.zeros(shape, flat.dtype).at[places].max(order)[places] == order
+        return jnp.zeros(shape, x.dtype).at[places].add(with_gradient_of(x, jnp.where(wins, x, 0)))
+
+
+_define_unpool("unpool", 2)
+_define_unpool("unpool3d", 3)
 for _count in (2, 3):
     _define_pool(_count)
     _define_pool_with_index(_count)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.dtypes import is_complex, is_floating, is_inexact
 from opcompiler.lowering.core.registry import Array, Float, Number
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import kinks
@@ -13,13 +13,13 @@ from opcompiler.lowering.ops.paddle import elementwise
 
 def _real(x: Array) -> Array:
     """Exponentials and logarithms read integers as float32."""
-    return x if is_floating(x.dtype) else x.astype(jnp.float32)
+    return x if is_inexact(x.dtype) else x.astype(jnp.float32)
 
 
 @PADDLE.op("abs", inputs=["X"], outputs=["Out"])
 def absolute(x: Number) -> Array:
     """|X|. The gradient at 0 is 0."""
-    return kinks.absolute(x)
+    return jnp.abs(x) if is_complex(x.dtype) else kinks.absolute(x)
 
 
 @PADDLE.op("square", inputs=["X"], outputs=["Out"])

@@ -1,6 +1,7 @@
 """From an op in a ProgramDesc to an Operator."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from opcompiler.formats.schema import shortest
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Attribute, Body, Operator
 from opcompiler.lowering.core import attributes, registry
+
+TENSOR_ATTRIBUTES = "oc.tensor_attributes"
 
 
 def operator(desc: Any, origin: str) -> Operator:
@@ -25,7 +28,7 @@ def operator(desc: Any, origin: str) -> Operator:
     meaningful = {
         name: value
         for name, value in attrs.items()
-        if name in (definition.attrs if definition else ["is_test"])
+        if name in (definition.attrs if definition else ["is_test", "bit_length"])
         or not attributes.has_no_effect(name, value)
     }
     inputs, outputs = (
@@ -47,12 +50,20 @@ def with_tensor_attributes(op: Operator, names: list[str]) -> Operator:
     given, results = tuple(dict.fromkeys(op.input_arg_names)), tuple(op.output_arg_names)
     return dataclasses.replace(
         op,
-        type="oc.tensor_attributes",
+        type=TENSOR_ATTRIBUTES,
         inputs={"X": given, "Attributes": tuple(tensor for _, tensor in pairs)},
         outputs={"Out": results},
         attrs={"names": tuple(name for name, _ in pairs)},
         bodies={"op": Body(given, (inner,), results)},
     )
+
+
+def unwrapped(op: Operator) -> tuple[Operator, Collection[str]]:
+    """The op as its file has it, and those of its attributes that tensors stand for."""
+    if op.type != TENSOR_ATTRIBUTES or [len(body.ops) for body in op.bodies.values()] != [1]:
+        return op, ()
+    (body,) = op.bodies.values()
+    return body.ops[0], np.ravel(op.attrs.get("names", ())).tolist()
 
 
 def _value(attr: Any) -> Attribute:

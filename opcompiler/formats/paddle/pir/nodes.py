@@ -19,6 +19,7 @@ _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "di
 _ELEMENTS = {
     **{f"t_f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"t_i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"t_c{bits}": f"complex{bits}" for bits in (64, 128)},
     **{"t_bf16": "bfloat16", "t_ui8": "uint8", "t_bool": "bool"},
 }
 _NO_DTYPE = "Undefined(ALL_DTYPE)"

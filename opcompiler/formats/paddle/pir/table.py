@@ -168,6 +168,8 @@ conv2d_transpose depthwise_conv2d_transpose conv3d_transpose | Input Filter .out
 deformable_conv | Input Offset Filter Mask | Output
 pool2d pool3d | X .ksize | Out | kernel_size>ksize
 max_pool2d_with_index max_pool3d_with_index | X | Out Mask | kernel_size>ksize
+unpool | X Indices .output_size | Out | padding>paddings
+unpool3d | X Indices | Out
 batch_norm sync_batch_norm=batch_norm | X Mean Variance Scale Bias
     | Y MeanOut!Mean VarianceOut!Variance SavedMean SavedVariance - | data_format>data_layout
 layer_norm | X Scale Bias | Y Mean Variance
@@ -207,6 +209,24 @@ accuracy | Out Indices Label | Accuracy Correct Total
 auc | Predict Label StatPos StatNeg InsTagWeight | AUC StatPosOut StatNegOut
 rank_attention | X RankOffset RankParam | InputHelp Out InsRank | max_rank>MaxRank max_size>MaxSize
 prune_gate_by_capacity | GateIdx ExpertCount | NewGateIdx
+
+frame overlap_add fft_c2c fft_r2c fft_c2r real imag conj angle as_real as_complex | X | Out
+complex | X Y | Out
+stft | X Window | Out
+send_u_recv=graph_send_recv | X Src_index Dst_index Out_size.out_size | Out Dst_count
+send_ue_recv=graph_send_ue_recv | X Y Src_index Dst_index Out_size.out_size | Out Dst_count
+send_uv=graph_send_uv | x y src_index dst_index | out
+
+fake_quantize_abs_max fake_quantize_dequantize_abs_max fake_channel_wise_quantize_abs_max
+    fake_channel_wise_quantize_dequantize_abs_max | X | Out OutScale
+fake_quantize_moving_average_abs_max fake_quantize_dequantize_moving_average_abs_max
+    | X InScale InAccum InState | Out OutScale!InScale OutState OutAccum
+fake_quantize_range_abs_max | X InScale Iter | Out OutScale!InScale OutScales
+moving_average_abs_max_scale | X InAccum InState | Out OutScale OutState OutAccum
+fake_dequantize_max_abs dequantize_abs_max | X Scale | Out
+fake_channel_wise_dequantize_max_abs | X Scales | Out
+quantize_linear dequantize_linear | X Scale ZeroPoint InAccum InState
+    | Y OutState!InState OutAccum!InAccum OutScale!Scale
 
 multiclass_nms3 | BBoxes Scores RoisNum | Out Index NmsRoisNum
 matrix_nms | BBoxes Scores | Out Index RoisNum
