@@ -55,6 +55,7 @@ def _require_positive(values: Floats, name: str) -> None:
 
 
 def _stretched(size: float, ratio: float) -> tuple[float, float]:
+    size, ratio = float(np.float32(size)), float(np.float32(ratio))  # As Paddle holds them.
     return size * math.sqrt(ratio), size / math.sqrt(ratio)
 
 
@@ -87,7 +88,7 @@ def prior_box(
     for index, least in enumerate(min_sizes):
         shapes = [_stretched(least, ratio) for ratio in ratios]
         if max_sizes:
-            square = _stretched(math.sqrt(least * max_sizes[index]), 1)
+            square = _stretched(math.sqrt(np.float32(least) * np.float32(max_sizes[index])), 1)
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), square)
         sizes += shapes
     centres = rounded((cells(x) + offset) * _steps(x, image, step_w, step_h))

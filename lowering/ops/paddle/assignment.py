@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from opcompiler.lowering.core.checks import (
+    Size,
     require,
     require_rank,
     require_same_dtype,
@@ -137,12 +138,12 @@ def among_first(eligible: Array, keys: Array, most: Array | int) -> Array:
     return eligible & jnp.zeros_like(eligible).at[rows, order].set(ranks < most)
 
 
-def marked(values: Array, marks: Array) -> Ragged:
-    """A sequence for each image, of those of its `values` that are marked."""
+def marked(values: Array, marks: Array, room: Size) -> Ragged:
+    """A sequence for each image, of those of its `values` that are marked: `room` at most."""
     wanted, size = marks.ravel(), marks.size
     places = jnp.where(wanted, wanted.cumsum(dtype=jnp.int32) - 1, _LAST)
     rows = values.reshape(size, *values.shape[2:])
-    rows = jnp.zeros_like(rows).at[places].set(rows, mode="drop")
+    rows = jnp.zeros((room, *rows.shape[1:]), rows.dtype).at[places].set(rows, mode="drop")
     return padded(rows, marks.sum(1, dtype=jnp.int32), lod=True)
 
 
@@ -186,4 +187,4 @@ def mine_hard_examples(
         chosen = among_first(jnp.ones_like(unmatched), -lax.stop_gradient(losses), sample_size)
         matches = jnp.where(chosen, matches, -1)
     columns = lax.broadcasted_iota(jnp.int32, (*losses.shape, 1), 1)
-    return marked(columns, chosen & unmatched), matches
+    return marked(columns, chosen & unmatched, chosen.size), matches

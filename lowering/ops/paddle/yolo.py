@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from opcompiler.lowering.core.checks import require, require_same_dtype, require_shape
+from opcompiler.lowering.core.checks import require, require_same_dtype, require_shape, require_size
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import constant, rounded
 from opcompiler.lowering.ops.maths.entropy import sigmoid_cross_entropy
 from opcompiler.lowering.ops.maths.kinks import with_gradient_of
-from opcompiler.lowering.ops.paddle.anchors import cells, extent
+from opcompiler.lowering.ops.paddle.anchors import cells
 
 
 def _overlap(centre: Array, size: Array, other_centre: Array, other_size: Array) -> Array:
@@ -59,6 +59,7 @@ def yolov3_loss(
     require(min(class_num, downsample_ratio) > 0, "class_num and downsample_ratio must be positive")
     require_shape(x, [None, len(anchor_mask) * (5 + class_num), None, None], "X")
     n, _, h, w = x.shape
+    require_size(w, h, "the head must be square: the width of X")
     require_shape(boxes, [n, None, 4], "GTBox")
     require_shape(labels, boxes.shape[:2], "GTLabel")
     scores = jnp.ones(labels.shape, x.dtype) if scores is None else scores
@@ -68,15 +69,14 @@ def yolov3_loss(
     centre, size = jnp.split(boxes, 2, -1)
     real = (size >= 1e-6).all(-1)
 
-    # Paddle measures both directions by the height, even where the head is not square.
-    grid = extent(x, "X").astype(x.dtype)
-    priors = np.array(anchors, x.dtype).reshape(-1, 2) / (grid[1] * downsample_ratio)
+    grid = jnp.asarray(h).astype(x.dtype)
+    priors = np.array(anchors, x.dtype).reshape(-1, 2) / (grid * downsample_ratio)
     entries = jnp.moveaxis(x.reshape(n, len(anchor_mask), 5 + class_num, h, w), 2, -1)
 
     # A prediction that overlaps some box well enough is not held to be background.
     shift, growth = jnp.split(lax.stop_gradient(entries[..., :4]), 2, -1)
     scale = constant(scale_x_y, x.dtype)
-    guessed_centre = (cells(x)[:, :, 0] + lax.logistic(shift) * scale - (scale - 1) / 2) / grid[1]
+    guessed_centre = (cells(x)[:, :, 0] + lax.logistic(shift) * scale - (scale - 1) / 2) / grid
     guessed_size = jnp.exp(growth) * priors[np.array(anchor_mask), None, None]
     overlaps = _overlap(
         *(guess[:, None] for guess in (guessed_centre, guessed_size)),
@@ -102,7 +102,7 @@ def yolov3_loss(
 
     shift, growth, _, classes = jnp.split(entries.at[places].get(mode="clip"), [2, 4, 5], -1)
     error = growth - jnp.log(jnp.where(matched[..., None], size / priors[best], 1))
-    misplaced = sigmoid_cross_entropy(shift, centre * grid[1] - cell)
+    misplaced = sigmoid_cross_entropy(shift, centre * grid - cell)
     misplaced += jnp.where(error > 0, error, -error)
     smoothing = min(1 / class_num, 1 / 40) if use_label_smooth else 0
     is_label = labels[..., None] == jnp.arange(class_num)

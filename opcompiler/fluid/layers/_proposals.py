@@ -1,13 +1,15 @@
-"""The layers of two-stage detectors: their proposals, and the targets that train them."""
+"""The proposals of two-stage detectors, and the targets that train their anchors."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from opcompiler import layers
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.variable import Variable
+from opcompiler.fluid.layers._table import LAYERS
 from opcompiler.layers._base import append, op
 
-__all__ = ["collect_fpn_proposals", "distribute_fpn_proposals", "generate_proposals"]
+__all__ = ["collect_fpn_proposals", "distribute_fpn_proposals", "generate_proposals", "retinanet_target_assign", "rpn_target_assign"]
 
 
 def generate_proposals(
@@ -65,3 +67,54 @@ def distribute_fpn_proposals(
     outputs = {"MultiFpnRois": levels, "RestoreIndex": [order]}
     helper.append_op(helper.layer_type, inputs, outputs, attrs)
     return levels, order
+
+
+def rpn_target_assign(
+    bbox_pred: Variable,
+    cls_logits: Variable,
+    anchor_box: Variable,
+    anchor_var: Variable,
+    gt_boxes: Variable,
+    is_crowd: Variable,
+    im_info: Variable,
+    rpn_batch_size_per_im: int = 256,
+    rpn_straddle_thresh: float = 0.0,
+    rpn_fg_fraction: float = 0.5,
+    rpn_positive_overlap: float = 0.7,
+    rpn_negative_overlap: float = 0.3,
+    use_random: bool = True,
+) -> tuple[Variable, ...]:
+    """For a sample of anchors: their logits and deltas, the targets of each, and box weights."""
+    attrs = {key: x for key, x in locals().items() if key.startswith(("rpn_", "use_"))}
+    inputs = {"Anchor": anchor_box, "GtBoxes": gt_boxes, "IsCrowd": is_crowd, "ImInfo": im_info}
+    return _assigned("rpn_target_assign", inputs, attrs, bbox_pred, cls_logits, 1)
+
+
+def retinanet_target_assign(
+    bbox_pred: Variable,
+    cls_logits: Variable,
+    anchor_box: Variable,
+    anchor_var: Variable,
+    gt_boxes: Variable,
+    gt_labels: Variable,
+    is_crowd: Variable,
+    im_info: Variable,
+    num_classes: int = 1,
+    positive_overlap: float = 0.5,
+    negative_overlap: float = 0.4,
+) -> tuple[Variable, ...]:
+    """`rpn_target_assign` for every anchor and class, and then each image's number of objects."""
+    attrs = {"positive_overlap": positive_overlap, "negative_overlap": negative_overlap}
+    inputs = {"Anchor": anchor_box, "GtBoxes": gt_boxes, "IsCrowd": is_crowd, "ImInfo": im_info}
+    inputs["GtLabels"] = gt_labels
+    predicted = bbox_pred, cls_logits, num_classes
+    return _assigned("retinanet_target_assign", inputs, attrs, *predicted, "ForegroundNumber")
+
+
+def _assigned(
+    op_type: str, inputs: Any, attrs: Any, deltas: Any, logits: Any, classes: int, *more: str
+) -> tuple[Variable, ...]:
+    slots = "LocationIndex", "ScoreIndex", "TargetLabel", "TargetBBox", "BBoxInsideWeight", *more
+    located, scored, *targets = append(LayerHelper(op_type), op_type, inputs, attrs, slots)
+    logits, deltas = layers.reshape(logits, [-1, classes]), layers.reshape(deltas, [-1, 4])
+    return LAYERS["gather"](logits, scored), LAYERS["gather"](deltas, located), *targets
