@@ -92,7 +92,7 @@ def ssd():
 def fcos():
     image = fluid.data("image", [None, 3, 32, 32])
     labels, sides = fluid.data("labels", [None, 1], "int32"), fluid.data("sides", [None, 4])
-    x = L.group_norm(maps(image, 1)[0], 2)
+    x = L.group_norm(maps(image, 1)[0], 2, param_attr="scale", bias_attr="shift")
     moves, mask = L.conv2d(x, 18, 1), L.conv2d(x, 9, 1, act="sigmoid")
     x = L.deformable_conv(x, moves, mask, 4, 3, padding=1, im2col_step=1)
     logits, reach = (
@@ -124,6 +124,43 @@ def fcos():
     return curve(loss, truth, 0.02)
 
 
+def faster_rcnn():
+    image, info = fluid.data("image", [None, 3, 32, 32]), fluid.data("info", [None, 3])
+    boxes = fluid.data("boxes", [None, 4], lod_level=1)
+    labels, crowd = (fluid.data(x, [None, 1], "int32", lod_level=1) for x in ("labels", "crowd"))
+    x = maps(image, 2)[1]
+    anchors = L.anchor_generator(x, [8.0, 14.0], [1.0], [1.0] * 4, [8.0, 8.0])
+    logits, deltas = L.conv2d(x, 2, 1), L.conv2d(x, 8, 1)
+    rois, _ = L.generate_proposals(L.sigmoid(logits), deltas, info, *anchors, 20, 10)
+    flat = [L.transpose(y, [0, 2, 3, 1]) for y in (deltas, logits)]
+    flat += [L.reshape(y, [-1, 4]) for y in anchors]
+    logits, deltas, wanted, moves, weights = L.rpn_target_assign(
+        *flat, boxes, crowd, info, 16, use_random=False
+    )
+    wanted = L.cast(wanted, "float32")
+    wanted.stop_gradient = True
+    losses = [L.sigmoid_cross_entropy_with_logits(logits, wanted)]
+    losses.append(L.smooth_l1(deltas, moves, weights, weights))
+
+    rois, wanted, *targets = L.generate_proposal_labels(
+        rois, labels, crowd, boxes, info, 8, class_nums=4, use_random=False
+    )
+    x, wanted = L.roi_align(x, rois, 2, 2, 1 / 8), L.cast(wanted, "int64")
+    wanted.stop_gradient = True
+    losses += [L.softmax_with_cross_entropy(L.fc(x, 4), wanted), L.smooth_l1(L.fc(x, 16), *targets)]
+
+    def truth(random, counts):
+        classes = random.randint(1, 4, (counts.sum(), 1)).astype("int32")
+        return {
+            "boxes": ragged(corners(random, counts.sum(), 32), counts),
+            "labels": ragged(classes, counts),
+            "crowd": ragged(0 * classes, counts),
+            "info": np.array([[32, 32, 1]] * 2, "float32"),
+        }
+
+    return curve(L.sum([L.reduce_mean(loss) for loss in losses]), truth, 0.02)
+
+
 def mean_average_precision():
     """Of each batch and so far, over two passes."""
     found, boxes = (fluid.data(x, [None, n], lod_level=1) for x, n in [("found", 6), ("boxes", 4)])
@@ -147,7 +184,7 @@ def mean_average_precision():
     return values
 
 
-SCRIPTS = {x.__name__: x for x in (yolov3, ssd, fcos, mean_average_precision)}
+SCRIPTS = {x.__name__: x for x in (yolov3, ssd, fcos, faster_rcnn, mean_average_precision)}
 
 
 def inputs(random):
@@ -174,6 +211,12 @@ collect_fpn_proposals([ROIS, ROIS + 1], [SCORES, SCORES * 0.9], 2, 3, 7)
 *(lambda levels, order: [*levels, order])(*distribute_fpn_proposals(ROIS, 2, 3, 3, 10))
 *matrix_nms(stack([anchors, anchors]), transpose(sigmoid(logits), [0, 2, 1]), 0.2, 0.3, 8, 5, normalized=False, return_index=True)
 *target_assign(unsqueeze(TRUTH, [1]), bipartite_match(iou_similarity(TRUTH, anchors), "per_prediction", 0.6)[0], mismatch_value=7)
+*rpn_target_assign(offsets, logits[:, :, :1], anchors, anchors, TRUTH, CROWD, info, 6, use_random=False)
+*retinanet_target_assign(offsets, logits, anchors, anchors, TRUTH, CLASSES, CROWD, info, 2)
+*generate_proposal_labels(ROIS, CLASSES, CROWD, TRUTH, info, 6, fg_thresh=0.7, bg_thresh_hi=0.7, class_nums=3, use_random=False)
+retinanet_detection_output([offsets / 4] * 2, [sigmoid(logits), softmax(logits)], [anchors] * 2, info, keep_top_k=5)
+*box_decoder_and_assign(anchors, x[0, 0, 0, 0] + ones([4], "float32"), reshape(offsets, [12, 8]), sigmoid(logits[0]), 1.0)
+psroi_pool(image, ROIS, 2, 0.2, 2, 1), polygon_box_transform(image)
 detection.detection_map(concat([cast(CLASSES, "float32"), TRUTH[:, :1], TRUTH / 34], 1), concat([cast(CLASSES, "float32"), TRUTH / 32], 1), 3, overlap_threshold=0.75)
 *density_prior_box(x, image, [2, 1], [2.0, 3.0], [1.0, 2.0], flatten_to_2d=True), *multi_box_head([x], image, 6, 2, [2.0], min_sizes=[2.0], max_sizes=[[]])
 spectral_norm(image, 1, 2), deformable_conv(x, deltas[:, :4], None, 2, [1, 2], padding=[0, 1], dilation=2, im2col_step=1, modulated=False)

@@ -144,7 +144,9 @@ def psroi_pool(
         return jnp.einsum("cijhw,ih,jw->cij", planes[member], rows, columns, optimize=False)
 
     corners = lax.round(boxes.rows) + jnp.array([0, 0, 1, 1], x.dtype)
-    means: Array = lax.map(pool, (rounded(corners * constant(spatial_scale, x.dtype)), boxes.owners))
+    means: Array = lax.map(
+        pool, (rounded(corners * constant(spatial_scale, x.dtype)), boxes.owners)
+    )
     return means if rois.counts is None else Ragged(means, (), rois.counts[-1:])
 
 

@@ -9,7 +9,13 @@ from opcompiler.building.variable import Variable
 from opcompiler.fluid.layers._table import LAYERS
 from opcompiler.layers._base import append, op
 
-__all__ = ["collect_fpn_proposals", "distribute_fpn_proposals", "generate_proposals", "retinanet_target_assign", "rpn_target_assign"]
+__all__ = [
+    "collect_fpn_proposals",
+    "distribute_fpn_proposals",
+    "generate_proposals",
+    "retinanet_target_assign",
+    "rpn_target_assign",
+]
 
 
 def generate_proposals(
