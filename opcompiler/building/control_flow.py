@@ -4,9 +4,13 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from opcompiler.ir.passes import sources, upstream
-from opcompiler.ir.program import Body, Operator
+from opcompiler.ir.dtypes import FREE
+from opcompiler.ir.passes import downstream, sources, upstream
+from opcompiler.ir.program import Body, Operator, Variable
 from opcompiler.lowering.core.registry import in_test_mode
+
+# With the axis 0, these mix the rows of their input, and yet give a free number of them.
+_ALONG_AN_AXIS = {"argsort", "concat", "cumsum", "log_softmax", "norm", "reverse", "softmax"}
 
 
 def derived(place: Operator, op_type: str, source: str | None, target: str) -> Operator:
@@ -132,3 +136,16 @@ def scan(
         outputs={slot: tuple(names) for slot, names in outputs.items() if names},
         bodies={"step": step.as_body([*own, *captured])},
     )
+
+
+def mixes_rows(step: Part, batches: Iterable[str], variables: Mapping[str, Variable]) -> bool:
+    """Whether an op on `batches` is seen to give something other than a result for each row."""
+
+    def mixes(op: Operator) -> bool:
+        if op.type in _ALONG_AN_AXIS and op.attrs.get("axis") in (0, (0,)):
+            return True
+        result = variables.get((_main(op) or op.output_arg_names)[0])
+        return result is not None and result.shape is not None and result.shape[:1] != (FREE,)
+
+    ops = [op for op in upstream(step.ops, step.results) if op.type != "shape"]
+    return any(map(mixes, downstream(ops, batches)))

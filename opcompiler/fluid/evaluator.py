@@ -13,9 +13,10 @@ from opcompiler.building.program import Program
 from opcompiler.building.variable import Variable
 from opcompiler.fluid import layers, metrics
 from opcompiler.fluid._modules import explaining
+from opcompiler.fluid.detection_map import DetectionMAP
 from opcompiler.fluid.layers._decoding import chunk_eval, edit_distance
 
-__all__ = ["ChunkEvaluator", "EditDistance"]
+__all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 __getattr__ = explaining(__name__)
 
 

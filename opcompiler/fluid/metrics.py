@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opcompiler.fluid._modules import explaining
+from opcompiler.fluid.detection_map import DetectionMAP
 from opcompiler.fluid.scalars import Scalar
 from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 
@@ -15,6 +16,7 @@ __all__ = [
     "Auc",
     "ChunkEvaluator",
     "CompositeMetric",
+    "DetectionMAP",
     "EditDistance",
     "MetricBase",
     "Precision",

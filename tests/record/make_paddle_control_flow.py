@@ -188,6 +188,31 @@ def scalars(nn, ops, x, n):
     ]
 
 
+def recurrences(nn, ops, x, n):
+    """A StaticRNN and a DynamicRNN, whose sequences are the columns of x and their ends."""
+    columns, static = nn.transpose(x, [1, 0]), nn.StaticRNN()
+    steps = nn.unsqueeze(x, [2]) + nn.cast(n, "float32")
+    with static.step():
+        row, total = static.step_input(steps), static.memory(shape=[-1, 1], batch_ref=steps)
+        static.update_memory(total, nn.tanh(row - total))
+        static.output(total)
+    lengths = nn.assign(np.array([1, 2, 2], "int64"))
+    words = nn.sequence_unpad(nn.unsqueeze(columns, [2]), lengths)
+    first, dynamic = nn.reduce_sum(columns, 1, keep_dim=True), nn.DynamicRNN()
+    with dynamic.block():
+        word, whole = dynamic.step_input(words), dynamic.static_input(words)
+        memories = [
+            dynamic.memory(first, need_reorder=True),
+            dynamic.memory(first),
+            dynamic.memory(shape=[1], value=0.5),
+        ]
+        mixed = word * memories[0] + memories[1] * memories[2] - nn.sequence_pool(whole, "sum")
+        for memory in memories:
+            dynamic.update_memory(memory, nn.tanh(mixed + memory))
+        dynamic.output(mixed)
+    return [static(), nn.sequence_pool(dynamic(), "sum")]
+
+
 def from_layers(build):
     nn = STATIC.layers if OLD else STATIC.nn
     ops = types.SimpleNamespace(sum=nn.reduce_sum if OLD else paddle.sum)
@@ -216,7 +241,7 @@ if __name__ == "__main__":
     for name, function in list(globals().items()):
         if name.startswith("python_") and not OLD:
             from_python(function)
-    for build in [branches, loops] + [blocks, scalars] * OLD:
+    for build in [branches, loops] + [blocks, scalars, recurrences] * OLD:
         from_layers(build)
     if not OLD:
         with_assertions()

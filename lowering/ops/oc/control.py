@@ -150,7 +150,7 @@ class _Loop:
         turns, last = count_turns(advance, start, self.bodies.fold) or (None, None)
         if not watches:
             if turns is None and self.bodies.here.differentiated:
-                turns = int(context.static_value(self._run(start, key, None)[0].turns))
+                turns = context.static_value(self._run(start, key, None)[0].turns).item()
             return self._reported(*self._run(start, key, turns))
 
         counts = {i: x.count for i, x in enumerate(last or start) if _grows(x) and x.watched}
@@ -195,7 +195,7 @@ class _Loop:
             final = context.on_host(lambda fits, final: final if fits else None, fits, final)
             return None if final is None else self._reported(final, parts)
         # The backward pass needs `lax.scan`, and so the number of turns at compile time.
-        turns = int(context.static_value(jnp.where(fits, final.turns, -1)))
+        turns = context.static_value(jnp.where(fits, final.turns, -1)).item()
         return None if turns < 0 else self._reported(*self._run(start, key, turns))
 
     def _run(

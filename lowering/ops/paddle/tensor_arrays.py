@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from opcompiler.ir.dtypes import DType
 from opcompiler.ir.errors import InvalidTypeError
@@ -62,10 +63,10 @@ def tensor_array_to_tensor(
 ) -> tuple[Array, Array]:
     """The elements joined along `axis`, or stacked along a new one, and the size of each there."""
     array = _array(array).packed()
-    length = array.length
+    length = array.room if array.count is None else context.static_value(array.count).item()
     require(length, "the tensor array is empty")
     if array.stacked is not None:  # At once, as there may be thousands.
-        rows, shape = array.stacked[:length], array.stacked.shape[1:]
+        rows, shape = lax.slice_in_dim(array.stacked, 0, length), array.stacked.shape[1:]
         along = from_front(axis, len(shape) + use_stack)
         joined = jnp.moveaxis(rows, 0, along)
         size = shape[along] if along < len(shape) else 1

@@ -13,7 +13,6 @@ from opcompiler.building.variable import Variable
 from opcompiler.building.versions import as_fluid
 from opcompiler.ir.dtypes import FREE, DTypeLike, Shape
 from opcompiler.ir.errors import InvalidValueError
-from opcompiler.ir.passes import downstream, upstream
 from opcompiler.ir.program import Operator
 from opcompiler.layers._base import emit
 from opcompiler.layers._callbacks import refuse, type_of
@@ -27,18 +26,6 @@ from opcompiler.layers._nesting import (
 from opcompiler.lowering.core.inference import Type
 
 __all__ = ["DynamicRNN", "StaticRNN"]
-
-# With the axis 0, these mix the rows of their input, and yet give as many as they take.
-_ALONG_AN_AXIS = (
-    "argsort",
-    "concat",
-    "cumsum",
-    "flip",
-    "log_softmax",
-    "norm",
-    "reverse",
-    "softmax",
-)
 
 
 class _Recurrence:
@@ -248,10 +235,9 @@ class DynamicRNN(_Recurrence):
         super().update_memory(ex_mem, new_mem)
 
     def _attributes(self, ops: Sequence[Operator]) -> dict[str, Any]:
-        used = upstream(ops, [*self._outputs, *self._updates.values()])
-        sizes = [name for op in used if op.type == "shape" for name in op.output_arg_names]
-        reached = downstream(used, [*self._inputs, *self._memories, *self._static], sizes)
-        mixes = any(_mixes_rows(op) for op in reached if op.type != "shape")
+        step = control_flow.Part(ops, [*self._outputs, *self._updates.values()])
+        batches = [*self._inputs, *self._memories, *self._static]
+        mixes = control_flow.mixes_rows(step, batches, current_block().vars)
         return {"starts": tuple(self._starts), "level": self._level, "mixes_sequences": mixes}
 
     @as_fluid
@@ -267,12 +253,3 @@ class DynamicRNN(_Recurrence):
         outputs = {"Out": [x.name for x in results], "StateOut": list(state)}
         append_with_bodies(control_flow.scan(place, given, self._step(body), outputs), [body])
         return results
-
-
-def _mixes_rows(op: Operator) -> bool:
-    """Whether an op on a batch gives something other than a result for each of its rows."""
-    axis = op.attrs.get("axis")
-    if op.type in _ALONG_AN_AXIS and 0 in (axis if isinstance(axis, tuple) else [axis]):
-        return True
-    result = current_block().vars.get(op.output_arg_names[0])
-    return result is not None and result.shape is not None and result.shape[:1] != (FREE,)

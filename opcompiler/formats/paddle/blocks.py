@@ -1,4 +1,4 @@
-"""Turns Paddle's blocks into conditionals and loops that have bodies.
+"""Turns Paddle's blocks into conditionals, loops and scans that have bodies.
 
 A block reads and writes the variables of those around it. A variable's home is the innermost block
 that holds every mention of it, so what a body gives back is what it writes away from home.
@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from opcompiler.building.control_flow import conditional_in_place, derived, loop_in_place, written
+from opcompiler.formats.paddle import recurrences
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.passes import sources
 from opcompiler.ir.program import DEEPEST, Operator, Variable
@@ -17,7 +18,7 @@ from opcompiler.lowering.core import registry
 
 _Path: TypeAlias = tuple[int, ...]  # A block, after those around it.
 
-_BLOCKS = ("while", "conditional_block", "conditional_block_infer")
+_BLOCKS = ("while", "conditional_block", "conditional_block_infer", "recurrent")
 _ARRAY_READERS = ("read_from_array", "lod_array_length", "tensor_array_to_tensor")
 _UNDEFINED = 1.77113e27  # What `to_static` puts in a variable that Python has not assigned yet.
 
@@ -54,7 +55,8 @@ class _Structurer:
     def __init__(
         self, blocks: Sequence[Sequence[Operator]], variables: Mapping[str, Variable]
     ) -> None:
-        self._blocks, self._variables = blocks, variables
+        self._blocks, self._recurrences = recurrences.found_in(blocks, variables)
+        self._variables = variables
         self._homes: dict[str, _Path] = {}
         self._users: dict[str, set[Operator]] = {}
         self._entered: set[int] = set()
@@ -89,10 +91,14 @@ class _Structurer:
         items: list[Operator | _Choice] = []
         tests: dict[str, tuple[object, bool]] = {}  # What each flag equals, or is the opposite of.
         for op in self._blocks[path[-1]]:
-            if op.type == "while":
+            if op.type in ("while", "recurrent"):
                 body = self._body(op, path)
-                outputs = [name for name in written(body) if len(self._homes[name]) <= len(path)]
-                items.append(loop_in_place(op, _only(op, "Condition"), body, outputs))
+                outer = {name for name, home in self._homes.items() if len(home) <= len(path)}
+                outputs = [name for name in written(body) if name in outer]
+                if op in self._recurrences:
+                    items.append(self._recurrences[op].finished(op, body, outputs))
+                else:
+                    items.append(loop_in_place(op, _only(op, "Condition"), body, outputs))
             elif op.type in (*_BLOCKS, "select_input"):
                 self._choose(op, path, tests, items)
             else:
@@ -119,6 +125,8 @@ class _Structurer:
         return self.ops((*path, op.attr("sub_block")))
 
     def _plain(self, op: Operator) -> Operator:
+        if op.type == "rnn_memory_helper":
+            return derived(op, "assign", _only(op, "X"), _output(op))
         if op.type == "write_to_array":
             return dataclasses.replace(op, inputs={**op.inputs, "Array": (_output(op),)})
         if op.type == "slice" and _only(op, "Input") in self._arrays:

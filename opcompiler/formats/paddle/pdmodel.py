@@ -10,7 +10,7 @@ from typing import Any
 
 from opcompiler.building.program import Program
 from opcompiler.building.variable import Variable
-from opcompiler.formats.paddle import quantization, releases, training, weights
+from opcompiler.formats.paddle import quantization, recurrences, releases, training, weights
 from opcompiler.formats.paddle.blocks import structured
 from opcompiler.formats.paddle.operators import operator
 from opcompiler.formats.paddle.schema import Kind, ProgramDesc
@@ -24,7 +24,7 @@ from opcompiler.ir.passes import sinks, sources
 from opcompiler.ir.program import Operator, with_nested
 
 _FIRST_BLOCK = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")
-_REPLACED = {"feed", "fetch", "while", "conditional_block", "select_input"}
+_REPLACED = {"feed", "fetch", "while", "conditional_block", "select_input", *recurrences.REPLACED}
 _NOT_DATA = {Kind.FEEDS, Kind.FETCHES, Kind.SCOPES, Kind.READER, Kind.RAW}
 
 
