@@ -1,4 +1,4 @@
-"""NumPy's own files, as users save feeds in them."""
+"""The files that users keep feeds in: NumPy's own, and those that a model decodes itself."""
 
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ from opcompiler.ir import files
 from opcompiler.ir.errors import InvalidValueError
 
 
-def read(path: Path) -> NDArray[Any] | dict[str, NDArray[Any]]:
-    """The array of an .npy, or the named arrays of an .npz."""
-    with files.about(path), path.open("rb"):  # A file that cannot be opened is not a damaged one.
+def read(path: Path) -> NDArray[Any] | dict[str, NDArray[Any]] | bytes:
+    """The array of an .npy, the named arrays of an .npz, or the bytes of a .wav."""
+    with files.about(path), path.open("rb") as file:  # One that cannot be opened is not damaged.
+        if (head := file.read(12)).startswith(b"RIFF") and head.endswith(b"WAVE"):
+            return head + file.read()
         try:  # Mapping the file checks its size against its header.
             content = np.load(path, mmap_mode="r")
             if isinstance(content, np.ndarray):

@@ -23,7 +23,7 @@ ModelPath = Annotated[
 ]
 Weights = Annotated[Path | None, typer.Option(help="The .pdiparams or init net, if not beside it.")]
 Feeds = Annotated[
-    list[str] | None, typer.Option("--feed", help="NAME=FILE.npy, or FILE.npz of named arrays.")
+    list[str] | None, typer.Option("--feed", help="NAME=FILE.npy or .wav, or FILE.npz.")
 ]
 Shapes = Annotated[
     list[str] | None, typer.Option("--shape", help="NAME=1,3,48,192: feed zeros of that shape.")
@@ -42,6 +42,11 @@ def read_feed(model: Model, feeds: list[str] | None, shapes: list[str] | None) -
         name, path = _name_and_path(spec)
         arrays |= _read_arrays(path, name, model.feed_names)
     for name, array in arrays.items():
+        if isinstance(array, bytes):
+            if block.var(name).dtype != "uint8":
+                raise InvalidValueError(f"{block.var(name)!r} takes no WAV file; feed it an .npy")
+            arrays[name] = np.frombuffer(array, np.uint8)
+            continue
         # NumPy saves float64 and int64 by default, whatever the model was built with.
         dtype = block.var(name).dtype or (_FLOAT32 if array.dtype.kind == "f" else None)
         if dtype is not None and array.dtype.kind in "biuf":

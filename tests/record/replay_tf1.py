@@ -7,11 +7,10 @@ In a sample, an array is fed, and anything else is a constant: int32, float32 or
 
 import functools
 import json
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from case_format import array, tensor
+from case_format import FOLDER, array, tensor
 from google.protobuf import text_format
 from tensorflow.python.framework import op_def_registry
 
@@ -92,6 +91,9 @@ def record(case):
     bare = {key: value for key, value in case.items() if key not in results}
     try:
         session = session_of(case["graph"])
+        for name, value in feeds.items():  # A case holds a string as its bytes.
+            if session.graph.get_tensor_by_name(name).dtype == tf.string:
+                feeds[name] = value.tobytes()
         found = {"expect": tensors(names, session.run(names, feeds))}
     except (ValueError, tf.errors.OpError):
         return {**bare, "fetch": names[:1], "error": True}
@@ -124,15 +126,21 @@ def sample(name, *inputs, outputs=None, grad=True, **attrs):
             "fetch": [f"op:{index}" for index in range(count)][:outputs],
         }
     )
-    sources = [key for key, value in feeds.items() if value.dtype.kind == "f"]
-    if case.get("error") or not (grad and sources):
+    return with_gradient(case) if grad else case
+
+
+def with_gradient(case):
+    """The case with the gradient of its first output, if TensorFlow has one."""
+    sources = [key for key, value in case["feeds"].items() if array(value).dtype.kind in "fc"]
+    if case.get("error") or not sources:
         return case
-    target = array(case["expect"]["op:0"])
+    of = next(iter(case["expect"]))
+    target = array(case["expect"][of])
     if target.dtype.kind != "f":
         return case
     cotangent = tensor(np.asarray(random.uniform(-2, 2, target.shape).round(2), target.dtype))
     try:
-        return record({**case, "grad": {"of": "op:0", "cotangent": cotangent, "expect": sources}})
+        return record({**case, "grad": {"of": of, "cotangent": cotangent, "expect": sources}})
     except (LookupError, NotImplementedError, ValueError, tf.errors.OpError):
         return case
 
@@ -265,6 +273,9 @@ def samples():
     yield sample("NonMaxSuppressionV4", boxes, scores, 7, 0.6, 0.0, pad_to_max_output_size=True)
 
 
+def write(name, cases):
+    (FOLDER / name).write_text("".join(json.dumps(case) + "\n" for case in cases))
+
+
 if __name__ == "__main__":
-    lines = [json.dumps(case) + "\n" for case in samples()]
-    (Path(__file__).parents[1] / "cases" / "tf1-recorded.jsonl").write_text("".join(lines))
+    write("tf1-recorded.jsonl", samples())

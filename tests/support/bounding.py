@@ -4,13 +4,13 @@ import random
 
 import numpy as np
 
-from opcompiler.ir.dtypes import is_floating
+from opcompiler.ir.dtypes import is_inexact
 from opcompiler.lowering.runtime import dispatch, transfers, varying
 
 
 def poison(x, shape):
     """NaNs and infinities, or integers that are far out of range."""
-    if is_floating(x.dtype):
+    if is_inexact(x.dtype):
         values = [np.nan, np.inf, -np.nan, -np.inf, np.nan]
     else:
         values = [True] if x.dtype == bool else [np.iinfo(x.dtype).max, np.iinfo(x.dtype).min, 1]

@@ -59,10 +59,10 @@ def conjugate(x: Complex) -> Array:
     return x.conj()
 
 
-def _lengths(x: Array, fft_length: Array, rank: int) -> list[int]:
+def _lengths(x: Array, fft_length: Array, rank: int) -> tuple[int, ...]:
     require_min_rank(x, rank, "x")
     require_shape(fft_length, [rank], "fft_length")
-    lengths: list[int] = fixed_value(fft_length).tolist()
+    lengths = tuple(fixed_value(fft_length).tolist())
     require(min(lengths) > 0, f"fft_length is {lengths}, expected at least 1")
     return lengths
 

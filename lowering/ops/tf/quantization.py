@@ -48,7 +48,14 @@ def _over(a: Array | float, b: Array | float) -> Array:
     return divide(*lax.optimization_barrier((jnp.asarray(a, dtype), jnp.asarray(b, dtype))))
 
 
-def _fake_quantized(x: Array, low: Array, high: Array, num_bits: int, narrow_range: bool) -> Array:
+def _fake_quantized(
+    x: Array,
+    low: Array,
+    high: Array,
+    num_bits: int,
+    narrow_range: bool,
+    by_reciprocal: bool = False,
+) -> Array:
     """The range is moved so that 0 is a level. Each bound gets the gradient of what it clips."""
     require(2 <= num_bits <= 16, f"num_bits is {num_bits}, expected 2 to 16")
     require_same_dtype(x, low, high)
@@ -56,7 +63,10 @@ def _fake_quantized(x: Array, low: Array, high: Array, num_bits: int, narrow_ran
     step = _over(high - low, last - first)
     zero = lax.round(jnp.clip(first - _over(low, step), first, last))
     bottom, top = rounded((first - zero) * step), rounded((last - zero) * step)
-    levels = jnp.floor(_over(jnp.clip(x, bottom, top) - bottom, step) + 0.5)
+    above = jnp.clip(x, bottom, top) - bottom
+    levels = jnp.floor(
+        (rounded(above * _over(1, step)) if by_reciprocal else _over(above, step)) + 0.5
+    )
     unset = (low == 0) & (high == 0)  # As a variable's range is before training.
     straight_through = jnp.where(x < bottom, low, jnp.where(x > top, high, x))
     return with_gradient_of(
@@ -71,7 +81,7 @@ def fake_quantize(
     """x, rounded to 2^num_bits levels in a fixed range. Within it the gradient passes unchanged."""
     require(min < max, f"min is {min}, expected less than max, which is {max}")
     low, high = (jnp.asarray(bound, x.dtype) for bound in (min, max))
-    return _fake_quantized(x, low, high, num_bits, narrow_range)
+    return _fake_quantized(x, low, high, num_bits, narrow_range, by_reciprocal=True)
 
 
 @TF.op("FakeQuantWithMinMaxVars")
@@ -184,8 +194,8 @@ def _round_trip(
     given: tuple[Array, Array] | None,
     num_bits: Array,
     signed: bool,
-    narrow_range: bool = False,
-    axis: int = -1,
+    narrow_range: bool,
+    axis: int,
     half_up: bool = False,
 ) -> Array:
     most = 62 - signed
@@ -242,18 +252,3 @@ def quantize_and_dequantize_to_given_bits(
     require_rank(num_bits, 0, "num_bits")
     given = (input_min, input_max) if range_given else None
     return _round_trip(x, given, num_bits, signed_input, narrow_range, axis)
-
-
-@TF.op("QuantizeAndDequantize")
-def oldest_quantize_and_dequantize(
-    x: Float,
-    *,
-    signed_input: bool = True,
-    num_bits: int = 8,
-    range_given: bool = False,
-    input_min: float = 0.0,
-    input_max: float = 0.0,
-) -> Array:
-    """`tf.QuantizeAndDequantizeV2`, with the range as attributes."""
-    given = jnp.asarray(input_min, x.dtype), jnp.asarray(input_max, x.dtype)
-    return _round_trip(x, given if range_given else None, jnp.asarray(num_bits), signed_input)
