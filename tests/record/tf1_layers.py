@@ -60,6 +60,15 @@ def quantization():
     yield sample("QuantizeAndDequantizeV2", x, 0.0, 0.0, num_bits=4)
     yield sample("QuantizeAndDequantizeV3", x, -1.0, 3.0, 3, signed_input=False)
 
+    def gradients(x, low, high):
+        y = tf.fake_quant_with_min_max_vars_per_channel(x, low, high)
+        y += tf.fake_quant_with_min_max_vars(x, low[0], high[0]) + tf.fake_quant_with_min_max_args(
+            x
+        )
+        return tf.gradients(y, [x, low, high], x + 1)
+
+    yield frozen("FakeQuant/gradient-graph", gradients, x, *bounds, grad=False)
+
     def there_and_back(x):
         pairs = (tf.qint8, "MIN_COMBINED"), (tf.qint8, "SCALED"), (tf.quint16, "MIN_FIRST")
         return [tf.dequantize(*tf.quantize(x, -3.0, 6.0, t, mode), mode) for t, mode in pairs]

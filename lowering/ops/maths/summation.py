@@ -22,6 +22,8 @@ def einsum(equation: str, xs: Sequence[Array], name: str) -> Array:
     terms = given.split(",")
     readable = all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in (*terms, result))
     require(readable and set(result) <= {".", *given}, f"cannot read the equation {equation!r}")
+    letters = result.replace(".", "")
+    require(len(set(letters)) == len(letters), f"the result of {equation!r} has a label twice")
     require_size(len(xs), len(terms), f"for {equation!r}, the number of {name}")
     sizes: dict[str, Size] = {}
     for index, (term, x) in enumerate(zip(terms, xs, strict=True)):

@@ -1,7 +1,10 @@
 """Quantisation. A quantised tensor is held as integers, and the attribute T names its type."""
 
+import functools
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,6 +13,7 @@ from opcompiler.ir.errors import InvalidTypeError
 from opcompiler.lowering.core.checks import (
     from_front,
     require,
+    require_alike,
     require_min_rank,
     require_rank,
     require_same_dtype,
@@ -101,6 +105,51 @@ def fake_quantize_channels(
     require_shape(min, x.shape[-1:], "min")
     require_shape(max, x.shape[-1:], "max")
     return _fake_quantized(x, min, max, num_bits, narrow_range)
+
+
+def _pulled_back(
+    function: Callable[..., Array], gradients: Array, x: Array, *bounds: Array
+) -> list[Array]:
+    require_alike(x, gradients)
+    return list(jax.vjp(function, x, *bounds)[1](gradients))
+
+
+@TF.op("FakeQuantWithMinMaxArgsGradient")
+def fake_quantize_gradient(
+    gradients: Float,
+    x: Float,
+    *,
+    min: float = -6.0,
+    max: float = 6.0,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Array:
+    """The gradient of `tf.FakeQuantWithMinMaxArgs`."""
+    forward = functools.partial(
+        fake_quantize, min=min, max=max, num_bits=num_bits, narrow_range=narrow_range
+    )
+    return _pulled_back(forward, gradients, x)[0]
+
+
+def _register_gradient(name: str, function: Callable[..., Array]) -> None:
+    def gradient(
+        gradients: Float,
+        x: Float,
+        min: Float,
+        max: Float,
+        *,
+        num_bits: int = 8,
+        narrow_range: bool = False,
+    ) -> list[Array]:
+        forward = functools.partial(function, num_bits=num_bits, narrow_range=narrow_range)
+        return _pulled_back(forward, gradients, x, min, max)
+
+    gradient.__doc__ = f"The gradients of `tf.{name}`."
+    TF.op(f"{name}Gradient", outputs=["of_x", "of_min", "of_max"])(gradient)
+
+
+_register_gradient("FakeQuantWithMinMaxVars", fake_quantize_by_inputs)
+_register_gradient("FakeQuantWithMinMaxVarsPerChannel", fake_quantize_channels)
 
 
 def _range(x: Array, low: Array, high: Array, axis: int) -> tuple[Array, Array]:
