@@ -14,7 +14,7 @@ from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.core.checks import (
     at_least,
     from_front,
-    is_free,
+    is_symbolic,
     require,
     require_rank,
     require_same_dtype,
@@ -62,7 +62,7 @@ def arange(start: Number, limit: Number, delta: Number) -> Array:
     if is_floating(start.dtype):
         count = math.ceil(abs((last - first) / step))
     else:
-        first, last, step = (n if is_free(n) else int(n) for n in (first, last, step))
+        first, last, step = (n if is_symbolic(n) else int(n) for n in (first, last, step))
         count = -((first - last) // step)
     leads_there = at_least(last, first) if step > 0 else at_least(first, last)
     require(leads_there, f"steps of {step} do not lead from {first} to {last}")
