@@ -19,15 +19,16 @@ from opcompiler.lowering.core.context import static_value, types_only
 from opcompiler.lowering.core.registry import Array, Index
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.tf import tensor_arrays
+from opcompiler.lowering.ops.tf.conventions import count_from
 from opcompiler.lowering.values.tensor_array import TensorArray
 
 _TYPES: dict[str, Any] = {"ignores": ["element_dtype", "shape_type"]}
 
 
-def _new(length: int, dtype: DType, *, grows: bool = False) -> TensorArray:
+def _new(dtype: DType, *, grows: bool = False) -> TensorArray:
     if types_only():
         raise UndecidedError("a tensor list has no shape")
-    return TensorArray(length, dtype, grows)
+    return TensorArray(0, dtype, grows)
 
 
 def _sizes(element_shape: Array) -> list[Any]:
@@ -52,25 +53,22 @@ def _with_zeros(array: TensorArray, element_shape: Array) -> TensorArray:
 @TF.op("TensorListReserve", ignores=["shape_type"])
 def reserve(element_shape: Index, num_elements: Index, *, element_dtype: DType) -> TensorArray:
     """A list of `num_elements` zeros."""
-    if types_only():
-        raise UndecidedError("a tensor list has no shape")
-    length = int(static_value(scalar(num_elements, "num_elements")).item())
-    require(length >= 0, f"num_elements is {length}, expected 0 or more")
-    return _new(length, element_dtype)
+    return dataclasses.replace(
+        _new(element_dtype), room=int(count_from(num_elements, "num_elements"))
+    )
 
 
 @TF.op("EmptyTensorList", ignores=["shape_type"])
 def empty(element_shape: Index, max_num_elements: Index, *, element_dtype: DType) -> TensorArray:
     """A list to push elements on. `max_num_elements` is not enforced."""
-    return _new(0, element_dtype, grows=True)
+    return _new(element_dtype, grows=True)
 
 
 @TF.op("TensorListFromTensor", **_TYPES)
 def from_tensor(tensor: Array, element_shape: Index) -> TensorArray:
     """The rows of a tensor."""
     require_min_rank(tensor, 1, "tensor")
-    array = _new(0, tensor.dtype)
-    return dataclasses.replace(array, room=int(tensor.shape[0]), stacked=tensor)
+    return dataclasses.replace(_new(tensor.dtype), room=int(tensor.shape[0]), stacked=tensor)
 
 
 @TF.op("TensorListLength")
@@ -104,8 +102,7 @@ def push_back(array: TensorArray, tensor: Array) -> TensorArray:
 @TF.op("TensorListResize")
 def resize(array: TensorArray, size: Index) -> TensorArray:
     """The list, cut or filled up with zeros to `size` elements."""
-    count = int(static_value(scalar(size, "size")).item())
-    require(count >= 0, f"size is {count}, expected 0 or more")
+    count = int(count_from(size, "size"))
     if array.stacked is None:
         items = (*array.items, *[None] * count)[:count] if array.items else ()
         return TensorArray(count, array.dtype, array.grows, items=items)
