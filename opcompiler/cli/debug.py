@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from opcompiler.cli.options import Feeds, Fetches, Json, ModelPath, Shapes, Weights, read_feed
+from opcompiler.cli.options import (
+    Feeds,
+    Fetches,
+    Json,
+    ModelPath,
+    Shapes,
+    Signature,
+    Tags,
+    Weights,
+    read_feed,
+)
 from opcompiler.cli.output import progress, report
 from opcompiler.debug import Dump, first_difference, has_inf_or_nan
 from opcompiler.models.model import load
@@ -17,6 +27,8 @@ def dump(
     model: ModelPath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
     fetch: Fetches = None,
@@ -31,7 +43,7 @@ def dump(
 ) -> None:
     """Run a saved model, write its tensors to a folder, and say where a NaN or Inf starts."""
     with progress("Loading") as now:
-        loaded = load(model, weights)
+        loaded = load(model, weights, signature=signature, tags=tags)
         given, names = read_feed(loaded, feed, shape), fetch or loaded.fetch_names
         now("Compiling and running")
         executor = Executor(CPUPlace() if cpu else None, tuned=not plain)

@@ -12,6 +12,8 @@ from opcompiler.cli.options import (
     Json,
     ModelPath,
     Shapes,
+    Signature,
+    Tags,
     Weights,
     read_feed,
     with_zeros,
@@ -19,7 +21,7 @@ from opcompiler.cli.options import (
 from opcompiler.cli.output import progress, report
 from opcompiler.ir import files
 from opcompiler.lowering.planning.pipeline import make_plan
-from opcompiler.models.model import load
+from opcompiler.models.model import Model, load
 from opcompiler.profiling.sources import Sources
 from opcompiler.profiling.subject import Subject
 
@@ -37,6 +39,8 @@ SourceFiles = Annotated[
 def explore(
     model: ModelPath,
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
     fetch: Fetches = None,
@@ -47,7 +51,8 @@ def explore(
 ) -> None:
     """Write one page with a saved model's ops, HLO, kernels, graph and costs side by side."""
     with progress("Loading") as now:
-        subject = _subject(model, weights, feed, shape, fetch)
+        loaded = load(model, weights, signature=signature, tags=tags)
+        subject = _subject(loaded, feed, shape, fetch)
         now("Compiling and measuring" if profile else "Compiling")
         content = explorer.page_of(subject, model.name, _sources(model, source), profile).html
         files.write_atomically(output, content.encode())
@@ -57,6 +62,8 @@ def explore(
 def profile(
     model: ModelPath,
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
     fetch: Fetches = None,
@@ -67,14 +74,14 @@ def profile(
 ) -> None:
     """Measure the time of each fusion of a saved model, and attribute it to ops."""
     with progress("Loading") as now:
-        subject = _subject(model, weights, feed, shape, fetch)
+        loaded = load(model, weights, signature=signature, tags=tags)
+        subject = _subject(loaded, feed, shape, fetch)
         now("Compiling and measuring")
         measured = profiling.measure(subject, repeats, _sources(model, source))
     report(json, measured, measured.table(top))
 
 
-def _subject(path: Path, weights: Weights, feed: Feeds, shape: Shapes, fetch: Fetches) -> Subject:
-    model = load(path, weights)
+def _subject(model: Model, feed: Feeds, shape: Shapes, fetch: Fetches) -> Subject:
     names, given = fetch or model.fetch_names, read_feed(model, feed, shape)
     needed = make_plan(model.program.global_block(), given, names).feeds
     return Subject(model, with_zeros(model, given, needed), names)

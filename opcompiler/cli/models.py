@@ -16,6 +16,8 @@ from opcompiler.cli.options import (
     Json,
     ModelPath,
     Shapes,
+    Signature,
+    Tags,
     Weights,
     read_feed,
     read_ranges,
@@ -71,6 +73,8 @@ def demo(
 def run(
     model: ModelPath,
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
     fetch: Fetches = None,
@@ -79,7 +83,7 @@ def run(
 ) -> None:
     """Run a saved model, and print its results or write them to a file."""
     with progress("Loading") as now:
-        loaded = load(model, weights)
+        loaded = load(model, weights, signature=signature, tags=tags)
         names = fetch or loaded.fetch_names
         now("Compiling and running")
         results = dict(zip(names, loaded.run(read_feed(loaded, feed, shape), names), strict=True))
@@ -107,6 +111,8 @@ def prepare(
         typer.Option(help="NAME=1:6,3,48,320:1280:8, with FIRST:LAST[:STEP] for a range."),
     ],
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     fetch: Fetches = None,
     json: Json = False,
 ) -> None:
@@ -115,7 +121,7 @@ def prepare(
     if disk_cache.folder() is None:
         raise InvalidValueError("the cache is off, so nothing would be kept; see OPCOMPILER_CACHE")
     with progress("Loading") as now:
-        loaded = load(model, weights)
+        loaded = load(model, weights, signature=signature, tags=tags)
         now("Compiling")
         loaded.prepare(ranges, fetch or None)
     done = loaded.executor.compilations
@@ -128,10 +134,16 @@ def prepare(
     )
 
 
-def show(model: ModelPath, weights: Weights = None, json: Json = False) -> None:
+def show(
+    model: ModelPath,
+    weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
+    json: Json = False,
+) -> None:
     """Print a saved model's inputs, outputs and ops."""
     with progress("Loading"):
-        loaded = load(model, weights)
+        loaded = load(model, weights, signature=signature, tags=tags)
     block = loaded.program.global_block()
     ends = {"inputs": loaded.feed_names, "outputs": loaded.fetch_names}
     facts = {
@@ -167,6 +179,8 @@ def _operator(op: Operator) -> dict[str, Any]:
 def hlo(
     model: ModelPath,
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
     fetch: Fetches = None,
@@ -176,7 +190,7 @@ def hlo(
 ) -> None:
     """Print a saved model's HLO, in which each instruction names its op."""
     with progress("Loading") as now:
-        loaded = load(model, weights)
+        loaded = load(model, weights, signature=signature, tags=tags)
         compiled = compile(loaded.program, fetch or loaded.fetch_names)
         given = with_zeros(loaded, read_feed(loaded, feed, shape), compiled.feed_names)
         now("Compiling")
@@ -194,6 +208,8 @@ def strip(
         Path, typer.Option("--output", "-o", help="A GraphDef (.pb, .pbtxt), or else our own file.")
     ],
     weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
     input: Annotated[
         list[str] | None, typer.Option(metavar="NAME[=DTYPE]", help="A variable to make an input.")
     ] = None,
@@ -202,7 +218,7 @@ def strip(
 ) -> None:
     """Cut a saved model at new inputs, and keep only what its outputs need."""
     with progress("Loading") as now:
-        loaded = load(model, weights)
+        loaded = load(model, weights, signature=signature, tags=tags)
         pairs = [text.partition("=")[::2] for text in input or ()]
         dtypes = {name: dtype for name, dtype in pairs if dtype}
         stripped = strip_unused(

@@ -17,7 +17,7 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering.core import registry
 from opcompiler.models.audit import Audit, audit
 
-_MODEL_SUFFIXES = (".pdmodel", ".json", ".pb", ".pbtxt", ".oc")
+_MODEL_SUFFIXES = (".pdmodel", ".json", ".pb", ".pbtxt", ".meta", ".index", ".oc")
 
 
 def ops(

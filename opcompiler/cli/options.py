@@ -19,9 +19,15 @@ from opcompiler.models.model import Model
 _FLOAT32 = np.dtype("float32")  # For an input of no declared type, as all of Caffe2's are.
 
 ModelPath = Annotated[
-    Path, typer.Argument(help="Our own file, a .pdmodel, a NetDef or a GraphDef.")
+    Path, typer.Argument(help="Our own file, or a model of Paddle, Caffe2 or TensorFlow.")
 ]
-Weights = Annotated[Path | None, typer.Option(help="The .pdiparams or init net, if not beside it.")]
+Weights = Annotated[
+    Path | None, typer.Option(help="The .pdiparams, init net or checkpoint, if not beside it.")
+]
+Signature = Annotated[
+    str | None, typer.Option(help="Of a SavedModel; by default that for serving.")
+]
+Tags = Annotated[str | None, typer.Option(help="TAG,TAG: those of one of a SavedModel's graphs.")]
 Feeds = Annotated[
     list[str] | None, typer.Option("--feed", help="NAME=FILE.npy or .wav, or FILE.npz.")
 ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opcompiler.formats import netdef
 from opcompiler.formats.graphdef import locating, schema
 from opcompiler.formats.graphdef import reader as graphdef
-from opcompiler.formats.graphdef.bundle import LFS_POINTER, NOT_PULLED
+from opcompiler.formats.graphdef.bundle import LFS_POINTER, NOT_PULLED, check_format
 from opcompiler.formats.paddle import pdiparams, pdmodel, pdparams, pir
 from opcompiler.formats.paddle.weights import head_of
 from opcompiler.ir import archive, files
@@ -74,6 +74,7 @@ def find(path: Path) -> Found:
         found = Format.META_GRAPH  # One that starts with a version looks like a named NetDef.
     if found:
         return Found(path, found, index)
+    check_format(Path(f"{path}.index"))
     if pdiparams.is_pdiparams(head) or pdparams.is_pdparams(head):
         cause = "holds weights and no program; load the program, with this as its weights"
     else:

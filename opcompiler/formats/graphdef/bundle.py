@@ -21,6 +21,15 @@ LFS_POINTER = b"version https://git-lfs"
 NOT_PULLED = "is a Git LFS pointer to a file that was not fetched; run `git lfs pull`"
 
 
+def check_format(index: Path) -> None:
+    """Refuses a checkpoint from before TensorFlow 0.12, which has no index."""
+    if not index.exists() and (old := index.with_suffix("")).is_file() and table.is_table(old):
+        raise InvalidValueError(
+            f"{old}: this checkpoint is in TensorFlow's first format, of one file; restore it in "
+            "TensorFlow 1, and save it again"
+        )
+
+
 class Bundle:
     def __init__(self, index: Path) -> None:
         self.index = index
@@ -34,9 +43,7 @@ class Bundle:
         self._count = header.num_shards
         for number in range(self._count):
             if not (shard := self._shard(number)).is_file():
-                raise MissingFileError(
-                    f"{shard}: shard {number + 1} of the checkpoint's {self._count} is missing"
-                )
+                raise MissingFileError(f"{shard}: this shard of the checkpoint's values is missing")
 
     def __contains__(self, key: str) -> bool:
         return _encoded(key) in self._entries

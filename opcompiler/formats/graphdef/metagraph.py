@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opcompiler.building.program import Program
 from opcompiler.formats.graphdef import reader, restoring, schema, signatures, training
-from opcompiler.formats.graphdef.bundle import Bundle
+from opcompiler.formats.graphdef.bundle import Bundle, check_format
 from opcompiler.formats.graphdef.functions import read_nodes
 from opcompiler.formats.graphdef.nodes import ASSIGNS, ancestors, checked, node_of
 from opcompiler.formats.graphdef.restoring import Saved
@@ -42,6 +42,7 @@ def read(path: Path, message_class: Any, index: Path | None, choice: Choice) -> 
     if bundle:
         state |= {x.name: _value(bundle, model.saved[x.name], x) for x in restored}
     elif restored or model.unsaved:
+        check_format(index)
         raise MissingFileError(f"{index}: this index of the variables of {path.name} is missing")
     if model.unsaved:
         names = ", ".join(model.unsaved[:6])

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ from opcompiler.ir.passes import ON_DEMAND, map_bodies
 from opcompiler.ir.program import AFTER, POSITIONAL, Attribute, Operator
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.core.inference import UNKNOWN, Type
+from opcompiler.lowering.ops.tf.overrides import GRADIENT_OVERRIDE
 
 INPUTS = "<inputs>"
 """The op of a node that is a placeholder for each of its `dtypes`."""
@@ -149,6 +150,8 @@ class _Reader:
                 attrs = _constant(node.tensor)
             elif node.op == "Assert":
                 inputs, attrs = self._assertion(node)
+            elif node.op == "IdentityN" and self._is_swish(node):
+                attrs = {name: x for name, x in attrs.items() if name != GRADIENT_OVERRIDE}
             elif self._variables.is_assigned_by(node):
                 outputs, attrs = [node.name, inputs[0]], {**attrs, ON_DEMAND: True}
                 inputs = inputs[node.op == "Assign" :]
@@ -188,6 +191,18 @@ class _Reader:
         variable.is_data, variable.persistable = fed, not fed
         variable.origin = self._origin(node_of(name))
         variable.is_parameter = not fed and is_floating(as_dtype(dtype))
+
+    def _is_swish(self, node: Node) -> bool:
+        """`tf.nn.swish` has a custom gradient only to save memory, so the usual one will do."""
+
+        def operands(op: str, tensors: Iterable[str]) -> list[str]:
+            sources = (self._nodes[node_of(name)] for name in tensors)
+            return [name for source in sources if source.op == op for name in source.inputs]
+
+        factors = operands("Mul", node.inputs[:1])
+        gated = operands("Sigmoid", factors[1:])
+        x = node.inputs[1] if len(node.inputs) > 1 else None
+        return factors[:1] == [x] and x in gated + operands("Mul", gated)
 
     def _assertion(self, node: Node) -> tuple[list[str], dict[str, Attribute]]:
         """Programs hold no text, so it moves to `data`, where True stands for the next tensor."""

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 import cramjam
 import google_crc32c
@@ -18,6 +19,12 @@ def checksum(content: bytes) -> int:
     """A CRC-32C, rotated and shifted as it is in files, which may then hold their own."""
     crc: int = google_crc32c.value(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def is_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(_MAGIC), 0))
+        return file.read() == _MAGIC
 
 
 def read(content: bytes) -> dict[bytes, bytes]:
