@@ -1,17 +1,77 @@
 # `make docs` writes this file, for editors and mypy.
 from typing import Any
 
-from opcompiler.fluid.layers._detection import detection_output, multiclass_nms2, prior_box
+from opcompiler.fluid.layers._cells import GRUCell, LSTMCell, RNNCell, StaticRNN, rnn
+from opcompiler.fluid.layers._decoders import (
+    BasicDecoder,
+    BeamSearchDecoder,
+    DecodeHelper,
+    Decoder,
+    GreedyEmbeddingHelper,
+    SampleEmbeddingHelper,
+    TrainingHelper,
+    dynamic_decode,
+)
+from opcompiler.fluid.layers._decoding import (
+    beam_search,
+    beam_search_decode,
+    chunk_eval,
+    ctc_greedy_decoder,
+    edit_distance,
+    lod_append,
+    sequence_enumerate,
+)
+from opcompiler.fluid.layers._detection import (
+    bipartite_match,
+    box_decoder_and_assign,
+    density_prior_box,
+    detection_map,
+    detection_output,
+    generate_proposal_labels,
+    matrix_nms,
+    multiclass_nms2,
+    polygon_box_transform,
+    prior_box,
+    psroi_pool,
+    retinanet_detection_output,
+    sigmoid_focal_loss,
+    target_assign,
+    yolov3_loss,
+)
+from opcompiler.fluid.layers._features import (
+    bilinear_tensor_product,
+    fsp_matrix,
+    shuffle_batch,
+    space_to_depth,
+    temporal_shift,
+)
 from opcompiler.fluid.layers._images import (
     adaptive_pool2d,
+    adaptive_pool3d,
     conv2d,
     conv2d_transpose,
     conv3d,
-    image_resize,
+    conv3d_transpose,
+    deformable_conv,
+    im2sequence,
     pool3d,
-    resize_bilinear,
-    resize_nearest,
     unfold,
+)
+from opcompiler.fluid.layers._io import (
+    Print,
+    create_py_reader_by_data,
+    double_buffer,
+    py_func,
+    py_reader,
+    read_file,
+)
+from opcompiler.fluid.layers._many_classes import (
+    center_loss,
+    hsigmoid,
+    nce,
+    npair_loss,
+    sampled_softmax_with_cross_entropy,
+    softmax_with_cross_entropy,
 )
 from opcompiler.fluid.layers._normalization import (
     batch_norm,
@@ -19,7 +79,29 @@ from opcompiler.fluid.layers._normalization import (
     instance_norm,
     layer_norm,
     prelu,
+    spectral_norm,
 )
+from opcompiler.fluid.layers._previews import (
+    addcmul,
+    arange,
+    clamp,
+    full,
+    full_like,
+    kron,
+    meshgrid,
+    nonzero,
+    randn,
+    randperm,
+    t,
+)
+from opcompiler.fluid.layers._proposals import (
+    collect_fpn_proposals,
+    distribute_fpn_proposals,
+    generate_proposals,
+    retinanet_target_assign,
+    rpn_target_assign,
+)
+from opcompiler.fluid.layers._recurrence import DynamicRNN
 from opcompiler.fluid.layers._reordered import (
     data,
     less_equal,
@@ -30,17 +112,28 @@ from opcompiler.fluid.layers._reordered import (
     softmax,
     where,
 )
+from opcompiler.fluid.layers._resizing import (
+    image_resize,
+    image_resize_short,
+    resize_bilinear,
+    resize_nearest,
+    resize_trilinear,
+)
 from opcompiler.fluid.layers._sequences import (
     crf_decoding,
     dynamic_gru,
     dynamic_lstm,
+    dynamic_lstmp,
     embedding,
     gru_unit,
     linear_chain_crf,
     lstm_unit,
+    row_conv,
     sequence_conv,
     sequence_pool,
 )
+from opcompiler.fluid.layers._ssd import multi_box_head, ssd_loss
+from opcompiler.fluid.layers._stacks import lstm
 from opcompiler.fluid.layers._tensors import (
     concat,
     create_tensor,
@@ -58,6 +151,7 @@ from opcompiler.fluid.layers._tensors import (
     reduce_all,
     reduce_any,
     reduce_prod,
+    sampling_id,
     scatter_nd,
     split,
     stack,
@@ -75,13 +169,19 @@ from opcompiler.fluid.layers._training import (
     inverse_time_decay,
     label_smooth,
     linear_lr_warmup,
+    mean_iou,
     mse_loss,
     natural_exp_decay,
     noam_decay,
     piecewise_decay,
     polynomial_decay,
-    softmax_with_cross_entropy,
     square_error_cost,
+)
+from opcompiler.fluid.layers.distributions import (
+    Categorical,
+    MultivariateNormalDiag,
+    Normal,
+    Uniform,
 )
 from opcompiler.layers import (
     abs,
@@ -178,17 +278,38 @@ from opcompiler.layers.control_flow import (
 )
 
 __all__ = [
+    "BasicDecoder",
+    "BeamSearchDecoder",
+    "Categorical",
+    "DecodeHelper",
+    "Decoder",
+    "DynamicRNN",
+    "GRUCell",
+    "GreedyEmbeddingHelper",
+    "LSTMCell",
+    "MultivariateNormalDiag",
+    "Normal",
+    "Print",
+    "RNNCell",
+    "SampleEmbeddingHelper",
+    "StaticRNN",
     "Switch",
+    "TrainingHelper",
+    "Uniform",
     "While",
     "abs",
     "accuracy",
     "acos",
     "adaptive_pool2d",
+    "adaptive_pool3d",
     "add_position_encoding",
+    "addcmul",
     "addmm",
     "affine_channel",
     "affine_grid",
+    "allclose",
     "anchor_generator",
+    "arange",
     "argmax",
     "argmin",
     "argsort",
@@ -201,22 +322,32 @@ __all__ = [
     "auc",
     "autoincreased_step_counter",
     "batch_norm",
+    "beam_search",
+    "beam_search_decode",
+    "bilinear_tensor_product",
+    "bipartite_match",
     "bmm",
     "box_clip",
     "box_coder",
+    "box_decoder_and_assign",
     "bpr_loss",
     "brelu",
     "case",
     "cast",
     "ceil",
+    "center_loss",
     "check_finite_and_unscale",
+    "chunk_eval",
+    "clamp",
     "clip",
     "clip_by_norm",
+    "collect_fpn_proposals",
     "concat",
     "cond",
     "conv2d",
     "conv2d_transpose",
     "conv3d",
+    "conv3d_transpose",
     "correlation",
     "cos",
     "cos_sim",
@@ -224,22 +355,35 @@ __all__ = [
     "create_array",
     "create_global_var",
     "create_parameter",
+    "create_py_reader_by_data",
     "create_tensor",
     "crf_decoding",
     "crop",
     "crop_tensor",
+    "cross",
     "cross_entropy",
+    "ctc_greedy_decoder",
     "cumsum",
     "data",
+    "deformable_conv",
+    "density_prior_box",
+    "detection_map",
     "detection_output",
     "diag",
     "dice_loss",
+    "dist",
+    "distribute_fpn_proposals",
     "dot",
+    "double_buffer",
     "dropout",
+    "dynamic_decode",
     "dynamic_gru",
     "dynamic_lstm",
+    "dynamic_lstmp",
+    "edit_distance",
     "elementwise_add",
     "elementwise_div",
+    "elementwise_equal",
     "elementwise_floordiv",
     "elementwise_max",
     "elementwise_min",
@@ -265,6 +409,9 @@ __all__ = [
     "flip",
     "floor",
     "frobenius_norm",
+    "fsp_matrix",
+    "full",
+    "full_like",
     "fused_matmul_bias",
     "gather",
     "gather_nd",
@@ -272,6 +419,8 @@ __all__ = [
     "gaussian_random",
     "gaussian_random_batch_size_like",
     "gelu",
+    "generate_proposal_labels",
+    "generate_proposals",
     "greater_equal",
     "greater_than",
     "grid_sampler",
@@ -283,8 +432,11 @@ __all__ = [
     "has_inf",
     "has_nan",
     "histogram",
+    "hsigmoid",
     "huber_loss",
+    "im2sequence",
     "image_resize",
+    "image_resize_short",
     "increment",
     "index_sample",
     "index_select",
@@ -296,6 +448,7 @@ __all__ = [
     "is_empty",
     "isfinite",
     "kldiv_loss",
+    "kron",
     "l2_normalize",
     "label_smooth",
     "layer_norm",
@@ -305,6 +458,7 @@ __all__ = [
     "linear_chain_crf",
     "linear_lr_warmup",
     "linspace",
+    "lod_append",
     "lod_reset",
     "log",
     "log1p",
@@ -318,20 +472,28 @@ __all__ = [
     "logsumexp",
     "lookup_table",
     "lrn",
+    "lstm",
     "lstm_unit",
     "margin_rank_loss",
     "matmul",
+    "matrix_nms",
     "maxout",
     "mean",
+    "mean_iou",
+    "meshgrid",
     "mish",
     "mse_loss",
     "mul",
+    "multi_box_head",
     "multiclass_nms",
     "multiclass_nms2",
     "multiplex",
     "natural_exp_decay",
+    "nce",
     "noam_decay",
+    "nonzero",
     "not_equal",
+    "npair_loss",
     "one_hot",
     "ones",
     "ones_like",
@@ -342,6 +504,7 @@ __all__ = [
     "partial_sum",
     "piecewise_decay",
     "pixel_shuffle",
+    "polygon_box_transform",
     "polynomial_decay",
     "pool2d",
     "pool3d",
@@ -349,11 +512,17 @@ __all__ = [
     "prelu",
     "prior_box",
     "prune_gate_by_capacity",
+    "psroi_pool",
+    "py_func",
+    "py_reader",
     "randint",
+    "randn",
+    "randperm",
     "range",
     "rank",
     "rank_attention",
     "rank_loss",
+    "read_file",
     "reciprocal",
     "reduce_all",
     "reduce_any",
@@ -367,13 +536,21 @@ __all__ = [
     "reshape",
     "resize_bilinear",
     "resize_nearest",
+    "resize_trilinear",
+    "retinanet_detection_output",
+    "retinanet_target_assign",
     "reverse",
+    "rnn",
     "roi_align",
     "roi_pool",
     "roll",
     "round",
+    "row_conv",
+    "rpn_target_assign",
     "rrpn_box_coder",
     "rsqrt",
+    "sampled_softmax_with_cross_entropy",
+    "sampling_id",
     "scale",
     "scatter",
     "scatter_nd",
@@ -386,6 +563,7 @@ __all__ = [
     "selu",
     "sequence_concat",
     "sequence_conv",
+    "sequence_enumerate",
     "sequence_expand",
     "sequence_expand_as",
     "sequence_first_step",
@@ -401,9 +579,11 @@ __all__ = [
     "set_value",
     "shape",
     "shard_index",
+    "shuffle_batch",
     "shuffle_channel",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
+    "sigmoid_focal_loss",
     "sign",
     "sin",
     "size",
@@ -416,11 +596,14 @@ __all__ = [
     "softplus",
     "softshrink",
     "softsign",
+    "space_to_depth",
+    "spectral_norm",
     "split",
     "sqrt",
     "square",
     "square_error_cost",
     "squeeze",
+    "ssd_loss",
     "stack",
     "stanh",
     "stop_gradient",
@@ -429,8 +612,11 @@ __all__ = [
     "sums",
     "swish",
     "switch_case",
+    "t",
     "tanh",
     "tanh_shrink",
+    "target_assign",
+    "temporal_shift",
     "tensor_array_to_tensor",
     "thresholded_relu",
     "topk",
@@ -449,6 +635,7 @@ __all__ = [
     "where",
     "while_loop",
     "yolo_box",
+    "yolov3_loss",
     "zeros",
     "zeros_like",
 ]
@@ -482,6 +669,19 @@ def affine_grid(theta: Any, out_shape: Any, name: Any = None) -> Any:
     """Appends the op `affine_grid`.
 
     The grid for `grid_sampler` that maps each pixel of [N, C, H, W] or [N, C, D, H, W].
+    """
+
+def allclose(
+    input: Any,
+    other: Any,
+    rtol: Any = 1e-05,
+    atol: Any = 1e-08,
+    equal_nan: Any = False,
+    name: Any = None,
+) -> Any:
+    """Appends the op `allclose`.
+
+    Whether `isclose` holds throughout, as a scalar.
     """
 
 def anchor_generator(
@@ -578,6 +778,12 @@ def crop_tensor(x: Any, shape: Any = None, offsets: Any = None, name: Any = None
     The block of X at `offsets` that has `shape`, in which -1 runs to the end.
     """
 
+def cross(input: Any, other: Any, dim: Any = None) -> Any:
+    """Appends the op `cross`.
+
+    The cross products along `dim`, or if that is 9, along the first axis of size 3.
+    """
+
 def cross_entropy(input: Any, label: Any, soft_label: Any = False, ignore_index: Any = -100) -> Any:
     """Appends the op `cross_entropy`.
 
@@ -588,6 +794,18 @@ def diag(diagonal: Any) -> Any:
     """Appends the op `diag`.
 
     The square matrix with a vector on its diagonal.
+    """
+
+def dist(x: Any, y: Any, p: Any = 2) -> Any:
+    """Appends the op `dist`.
+
+    The `p_norm` of order `p` of all of X - Y, as a scalar.
+    """
+
+def elementwise_equal(x: Any, y: Any, name: Any = None) -> Any:
+    """Appends the op `equal`.
+
+    X == Y. Floats less than 1e-8 apart are equal.
     """
 
 def elementwise_floordiv(x: Any, y: Any, axis: Any = -1, act: Any = None, name: Any = None) -> Any:
