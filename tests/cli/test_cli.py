@@ -187,3 +187,12 @@ def test_names_and_paths_of_feeds(doubling, capsys):
     assert "no array 'y'" in doubling("--feed", "y=two.npz")
     assert "no array can be that large" in doubling("--shape", f"x={10**22},2")
     assert doubling("--shape", f"x={10**14},2").startswith("error: ")
+
+
+def test_a_saved_model_is_chosen_by_its_signature_and_tags(command):
+    served = paths.DATA / "tensorflow" / "served"
+    np.save("value.npy", [1, -2])
+    printed = command("run", served, "--signature", "negate", "--feed", "value.npy")
+    assert printed == "negated: float32[2]\n[-1.  2.]\n"
+    assert command("show", served).startswith("# inputs: size: float32[?, 2]\n")
+    assert command("show", served, "--tags", "serve,gpu").startswith("# inputs: value: ")

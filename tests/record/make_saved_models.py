@@ -5,6 +5,7 @@ PYTHON_WITH_TF tests/record/make_saved_models.py    # Once in TensorFlow 1.15, a
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ def noise(*shape):
 
 def fresh(name):
     shutil.rmtree(name, ignore_errors=True)
+    os.mkdir(name)
     return name
 
 
@@ -30,7 +32,7 @@ def record(name, **parts):
 
 
 def checkpoint():
-    """Two shards of a training graph: a partitioned table, a loop, and averages in a branch."""
+    """Shards of a training graph: a partitioned table, a loop, and averages in a branch."""
     ids, training = (
         tf1.placeholder("int32", [None, None], "ids"),
         tf1.placeholder("bool", [], "train"),
@@ -87,6 +89,22 @@ def served():
     builder.add_meta_graph(["serve", "gpu"], {"serving_default": signatures["negate"]})
     builder.save()
     record("served", feed={"size": np.float32([[1, 5]])}, expect={"scores": scores})
+
+
+def estimator():
+    """A canned classifier, exported for serialized Examples."""
+    columns, x = [tf.feature_column.numeric_column("size", [2])], noise(3, 2)
+
+    def batches():
+        return tf.data.Dataset.from_tensors(({"size": x}, [0, 1, 2]))
+
+    spec = tf.feature_column.make_parse_example_spec(columns)
+    receiver = tf.estimator.export.build_parsing_serving_input_receiver_fn(spec)
+    with tempfile.TemporaryDirectory() as folder:
+        model = tf.estimator.DNNClassifier([4], columns, folder, 3).train(batches)
+        os.replace(model.export_saved_model(".", receiver), fresh("estimator"))
+        scores = [row["probabilities"] for row in model.predict(batches)]
+    record("estimator", feed={"size": x}, expect={"scores": scores})
 
 
 def export(name, root, function):
@@ -161,7 +179,7 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     os.chdir(folder)  # So that no file holds an absolute path.
     if tf.__version__.startswith("1."):
-        for make in (checkpoint, served):
+        for make in (checkpoint, served, estimator):
             with tf.Graph().as_default():
                 tf1.set_random_seed(1)
                 make()
