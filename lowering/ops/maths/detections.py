@@ -20,6 +20,9 @@ class Candidates(NamedTuple):
     scores: Array  # [classes, boxes], and -inf for what is no candidate
     per_class: int  # Only so many of a class's best take part, unless it is negative.
     margin: int  # 1 if a box includes both of its ends
+    # If False, as in Caffe2, an inverted box keeps its signed area, and boxes that are less than
+    # the margin apart overlap.
+    strict: bool = True
 
     def overlaps(self, label: Array, index: Array) -> Array:
         """The intersection over union of a box with each of its class. 0 / 0 is NaN."""
@@ -28,14 +31,15 @@ class Candidates(NamedTuple):
 
         def area(left: Array, top: Array, right: Array, bottom: Array) -> Array:
             size = (right - left + self.margin) * (bottom - top + self.margin)
-            return jnp.where((right < left) | (bottom < top), 0, size)
+            return jnp.where((right < left) | (bottom < top), 0, size) if self.strict else size
 
         left, top, right, bottom = boxes
         apart = (left > box[2]) | (top > box[3]) | (right < box[0]) | (bottom < box[1])
         width = jnp.minimum(right, box[2]) - jnp.maximum(left, box[0]) + self.margin
         height = jnp.minimum(bottom, box[3]) - jnp.maximum(top, box[1]) + self.margin
-        shared = width * height
-        return jnp.where(apart, 0, shared / (area(*box) + area(left, top, right, bottom) - shared))
+        shared = width * height if self.strict else width.clip(0) * height.clip(0)
+        ratio = shared / (area(*box) + area(left, top, right, bottom) - shared)
+        return jnp.where(apart, 0, ratio) if self.strict else ratio
 
     def takes_part(self, label: Array, index: Array) -> Array:
         if self.per_class < 0:
@@ -72,11 +76,13 @@ def _walk(
     notes: tuple[Array, ...],
     bar: Callable[[Detections], Array],
     visit: Callable[..., tuple[Detections, Array, tuple[Array, ...]]],
+    rescore: Callable[[Array, Array, Array], Array] = lambda label, index, scores: scores,
 ) -> Detections:
     """Visits the best candidate left, for as long as its score is above the `bar`.
 
     `notes` have an entry for each class. `visit(found, label, index, score, *its class's notes)`
-    returns the detections, which boxes of the class to drop, and its new notes.
+    returns the detections, which boxes of the class to drop, and its new notes. `rescore` may then
+    lower the scores of the class.
     """
 
     def facing(tables: Any, heads: Array, found: Detections) -> Any:
@@ -89,7 +95,7 @@ def _walk(
         index = lax.argmax(left, 0, jnp.int32)
         found, dropped, noted = visit(found, label, index, left[index], *own)
         dropped |= jnp.arange(left.size, dtype=jnp.int32) == index
-        rows = jnp.where(dropped, -jnp.inf, left), *noted
+        rows = jnp.where(dropped, -jnp.inf, rescore(label, index, left)), *noted
         tables = [table.at[label].set(row) for table, row in zip(tables, rows, strict=True)]
         return facing(tables, heads.at[label].set(rows[0].max()), found)
 
@@ -99,14 +105,15 @@ def _walk(
     return found
 
 
+def _until_full(found: Detections) -> Array:
+    return jnp.where(found.filled < found.labels.size, -jnp.inf, jnp.inf)
+
+
 def greedy(candidates: Candidates, room: Size, threshold: ArrayLike, eta: ArrayLike) -> Detections:
     """The best `room` boxes whose overlap with each better pick of their class is within a limit.
 
     A class's limit starts at `threshold`. While it is above 0.5, each pick scales it by `eta`.
     """
-
-    def bar(found: Detections) -> Array:
-        return jnp.where(found.filled < room, -jnp.inf, jnp.inf)
 
     def visit(
         found: Detections, label: Array, index: Array, score: Array, worst: Array, limit: Array
@@ -119,7 +126,26 @@ def greedy(candidates: Candidates, room: Size, threshold: ArrayLike, eta: ArrayL
 
     scores = candidates.scores
     notes = jnp.full_like(scores, -jnp.inf), jnp.full(scores.shape[0], threshold)
-    return _walk(candidates, room, notes, bar, visit)
+    return _walk(candidates, room, notes, _until_full, visit)
+
+
+def soft(
+    candidates: Candidates, room: Size, floor: Array, decay: Callable[[Array], Array]
+) -> Detections:
+    """Soft-NMS: the best `room` boxes, where a pick scales its class's scores by `decay(overlap)`.
+
+    A box is dropped once that leaves its score below `floor`.
+    """
+
+    def visit(found: Detections, label: Array, index: Array, score: Array) -> Any:
+        wanted = candidates.takes_part(label, index)
+        return found.put(found.filled, wanted, label, index, score), ~wanted, ()
+
+    def rescore(label: Array, index: Array, scores: Array) -> Array:
+        scores *= decay(candidates.overlaps(label, index))
+        return jnp.where(scores >= floor, scores, -jnp.inf)
+
+    return _walk(candidates, room, (), _until_full, visit, rescore)
 
 
 def decayed(

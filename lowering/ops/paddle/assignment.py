@@ -17,8 +17,9 @@ from opcompiler.lowering.core.context import any_size, check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.counted import padded
 from opcompiler.lowering.ops.maths.sequences import lined_up, pick
-from opcompiler.lowering.ops.paddle.suppression import padded, trimmed_lod
+from opcompiler.lowering.ops.paddle.suppression import trimmed_lod
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
 

@@ -16,11 +16,11 @@ from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.counted import padded
 from opcompiler.lowering.ops.maths.precision import Rule, Verdicts, mean_average_precision
 from opcompiler.lowering.ops.maths.sequences import pick
 from opcompiler.lowering.ops.paddle.assignment import by_image
 from opcompiler.lowering.ops.paddle.detection import iou_similarity
-from opcompiler.lowering.ops.paddle.suppression import padded
 from opcompiler.lowering.values.ragged import Ragged
 
 

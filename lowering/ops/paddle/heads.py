@@ -19,9 +19,9 @@ from opcompiler.lowering.core.registry import Array, Float, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import detections
 from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
+from opcompiler.lowering.ops.maths.counted import end_to_end, padded
 from opcompiler.lowering.ops.paddle.assignment import by_image
 from opcompiler.lowering.ops.paddle.detection import box_coder
-from opcompiler.lowering.ops.paddle.suppression import end_to_end, padded
 from opcompiler.lowering.values.ragged import Ragged
 
 

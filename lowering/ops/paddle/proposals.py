@@ -1,6 +1,5 @@
 """The boxes that a two-stage detector proposes, and their way through a feature pyramid."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,20 +18,12 @@ from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import detections
 from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.boxes import decoded, pyramid_levels
+from opcompiler.lowering.ops.maths.counted import end_to_end, padded
 from opcompiler.lowering.ops.paddle.regions import image_offsets
-from opcompiler.lowering.ops.paddle.suppression import end_to_end, padded, trimmed_lod
+from opcompiler.lowering.ops.paddle.suppression import trimmed_lod
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
-
-_MOST_GROWTH = math.log(1000 / 16)
-
-
-def _decoded(anchors: Array, deltas: Array, margin: int) -> tuple[Array, Array]:
-    """The two corners of each box."""
-    size = anchors[:, 2:] - anchors[:, :2] + margin
-    centre = anchors[:, :2] + size / 2 + deltas[:, :2] * size
-    half = jnp.exp(jnp.minimum(deltas[:, 2:], _MOST_GROWTH)) * size / 2
-    return centre - half, centre + half - margin
 
 
 def _define_generate_proposals(version: str, slot: str, columns: int) -> None:
@@ -81,7 +72,7 @@ def _define_generate_proposals(version: str, slot: str, columns: int) -> None:
             starts, moves, units = (
                 x.reshape(total, 4)[places] for x in (anchors, moves, variances)
             )
-            corners = _decoded(starts, moves * units, margin)
+            corners = decoded(starts, moves * units, margin)
             low, high = (x.clip(max=size[1::-1] - margin).clip(0) for x in corners)
             extent = (high - low) / (size[2] if columns == 3 else 1) + margin
             best = jnp.where((extent >= jnp.maximum(least, 1)).all(1), best, -jnp.inf)
@@ -177,7 +168,7 @@ def distribute_fpn_proposals(
     rows, members, images = _by_image(boxes, counts, "FpnRois")
     sides = rows[:, 2:] - rows[:, :2]
     area = jnp.where((sides < 0).any(1), 0, (sides + pixel_offset).prod(1))
-    levels = jnp.floor(jnp.log2(jnp.sqrt(area) / refer_scale + 1e-6) + refer_level)
+    levels = pyramid_levels(area, refer_scale, refer_level)
     levels = jnp.where(members < images, levels.clip(min_level, max_level), jnp.inf)
     groups = [
         _grouped(rows, jnp.where(levels == level, members, images), images)

@@ -19,10 +19,10 @@ from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
+from opcompiler.lowering.ops.maths.counted import padded
 from opcompiler.lowering.ops.maths.sequences import in_rows_of, lined_up, pick, positions
 from opcompiler.lowering.ops.paddle.assignment import among_first, best_rows, by_image, marked
 from opcompiler.lowering.ops.paddle.detection import iou_similarity
-from opcompiler.lowering.ops.paddle.suppression import padded
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
 

@@ -1,7 +1,5 @@
 """Ops on boxes that each belong to an image of a batch."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import lax
 
@@ -17,8 +15,8 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths import pooling, sampling
-from opcompiler.lowering.ops.maths.arithmetic import constant, divide
+from opcompiler.lowering.ops.maths import regions
+from opcompiler.lowering.ops.maths.arithmetic import constant
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
 
@@ -93,19 +91,8 @@ def roi_align(
     A bin has `sampling_ratio` samples each way, or if that is not positive, one for each pixel.
     """
     boxes, members = _regions(x, rois, counts, offsets, pooled_height, pooled_width)
-    boxes = boxes * constant(spatial_scale, x.dtype) - 0.5 * aligned
-
-    def bins(start: Array, stop: Array, count: int) -> sampling.Bins:
-        length = stop - start if aligned else jnp.maximum(stop - start, 1)
-        length = divide(length, jnp.asarray(count, x.dtype))
-        samples = jnp.full_like(length, sampling_ratio) if sampling_ratio > 0 else jnp.ceil(length)
-        check(samples < 2**15, "ROIs holds a box that is far too large, or not finite")
-        samples = jnp.where(samples < 2**15, samples.clip(0), 0).astype(jnp.int32)
-        return sampling.Bins(start + jnp.arange(count, dtype=x.dtype) * length, length, samples)
-
-    left, top, right, bottom = jnp.split(boxes, 4, 1)
-    rows, columns = bins(top, bottom, pooled_height), bins(left, right, pooled_width)
-    means = sampling.bin_means(jnp.moveaxis(x, 1, -1), members, rows, columns)
+    boxes, grid = boxes * constant(spatial_scale, x.dtype), (pooled_height, pooled_width)
+    means = regions.means(jnp.moveaxis(x, 1, -1), members, boxes, grid, sampling_ratio, aligned)
     return _per_box(rois, jnp.moveaxis(means, -1, 1))
 
 
@@ -122,21 +109,8 @@ def roi_pool(
 ) -> tuple[Ragged | Array, Ragged | Array]:
     """Rounds each box to pixels, and takes the maximum of each bin: 0, at -1, if it is empty."""
     boxes, members = _regions(x, rois, counts, offsets, pooled_height, pooled_width)
-
-    def bins(first: Array, last: Array, count: int, size: Size) -> tuple[Array, Array, Size]:
-        length = divide(jnp.maximum(last - first + 1, 1), jnp.asarray(count, x.dtype))
-        edges = jnp.arange(count + 1, dtype=x.dtype) * length
-        ends = jnp.floor(edges[:-1]), jnp.ceil(edges[1:])
-        starts, stops = ((first + end).astype(jnp.int32).clip(0, size) for end in ends)
-        return starts, stops, size
-
-    def pool(region: Any) -> tuple[Array, Array]:
-        (left, top, right, bottom), member = region
-        rows = bins(top, bottom, pooled_height, x.shape[2])
-        columns = bins(left, right, pooled_width, x.shape[3])
-        return pooling.located_maximum(x[member], [rows, columns], empty=0)
-
-    maxima, places = lax.map(pool, (lax.round(boxes * constant(spatial_scale, x.dtype)), members))
+    boxes, grid = boxes * constant(spatial_scale, x.dtype), (pooled_height, pooled_width)
+    maxima, places = regions.maxima(x, members, boxes, grid)
     return _per_box(rois, maxima), _per_box(rois, places.astype(jnp.int64))
 
 

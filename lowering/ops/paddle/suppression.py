@@ -23,6 +23,7 @@ from opcompiler.lowering.core.registry import Array, Float, Index, Version, regi
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import detections, suppression
 from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.counted import end_to_end, padded
 from opcompiler.lowering.ops.maths.detections import Candidates, Detections
 from opcompiler.lowering.ops.paddle.regions import image_offsets
 from opcompiler.lowering.values import ragged
@@ -95,13 +96,6 @@ def _detect(
     return end_to_end(rows, totals), end_to_end(indices, totals)[:, None], totals
 
 
-def end_to_end(rows: Array, totals: Array) -> Array:
-    """The first `totals` rows of each image, and then padding."""
-    starts, size = ragged.offsets_of(totals), rows.shape[0] * rows.shape[1]
-    owners = ragged.owners(starts, size)
-    return rows[owners, jnp.arange(size, dtype=jnp.int32) - starts[owners]]
-
-
 def _trimmed(x: Ragged | Array) -> Ragged | Array:
     return x.trimmed(static_value) if isinstance(x, Ragged) else x
 
@@ -111,17 +105,6 @@ def trimmed_lod(x: Ragged | Array) -> Ragged | Array:
     if isinstance(x, Ragged) and x.lod and x.counts is not None:
         return Ragged(x.rows, (x.lod[-1][: static_value(x.counts[-2]).item() + 1],))
     return x
-
-
-def padded(rows: Array, totals: Array, lod: bool = False) -> Ragged:
-    """Rows of which only `totals` for each image are real."""
-    count = totals.sum(dtype=jnp.int32)
-    if types_only():
-        rows = jnp.zeros((static_value(count).item(), *rows.shape[1:]), rows.dtype)
-    if not lod:
-        return Ragged(rows, (), count[None])
-    images = jnp.asarray(totals.size, jnp.int32)
-    return Ragged(rows, (ragged.offsets_of(totals),), jnp.stack([images, count]))
 
 
 def _define_multiclass_nms(version: str, inputs: list[str], outputs: list[str]) -> None:
