@@ -29,7 +29,8 @@ class DetectionMAP:
         ap_version: str = "integral",
     ) -> None:
         classes, helper = arguments.count(class_num, "class_num"), LayerHelper("map_eval")
-        marks = [layers.cast(x, gt_box.dtype) for x in (gt_label, gt_difficult) if x is not None]
+        dtype = gt_box.dtype or "float32"
+        marks = [layers.cast(x, dtype) for x in (gt_label, gt_difficult) if x is not None]
         truth = layers.concat([*marks, gt_box], axis=1)
         attrs: dict[str, Any] = {"class_num": classes, "ap_type": ap_version}
         attrs |= {"overlap_threshold": overlap_threshold, "evaluate_difficult": evaluate_difficult}
@@ -39,7 +40,7 @@ class DetectionMAP:
 
         self._starts: dict[str, Any] = {
             f"{helper.name}_totals": ([classes, 1], "int32", 0),
-            f"{helper.name}_table": ([_FIRST_ROWS, 3], gt_box.dtype, classes),
+            f"{helper.name}_table": ([_FIRST_ROWS, 3], dtype, classes),
         }
         totals, table = self._declared(helper.main_program)
         self._start(helper.startup_program)
@@ -57,7 +58,8 @@ class DetectionMAP:
     def _start(self, program: Program) -> None:
         with program_guard(program):
             for variable in self._declared(program):
-                layers.fill_constant(*self._starts[variable.name], out=variable)
+                shape, dtype, value = self._starts[variable.name]
+                layers.fill_constant(shape, dtype, value, out=variable)
 
     def get_map_var(self) -> tuple[Variable, Variable]:
         """The variables to fetch: this batch's mAP, and that of all so far."""

@@ -36,7 +36,7 @@ class WeightedAverage:
         self.weight: Any = 0.0
 
     def add(self, value: ArrayLike, weight: ArrayLike) -> None:
-        self.value = self.value + np.multiply(value, weight)
+        self.value = self.value + np.asarray(value) * np.asarray(weight)
         self.weight = self.weight + np.asarray(weight)
 
     def eval(self) -> Any:
@@ -111,7 +111,7 @@ def _share(part: Any, whole: Any) -> Any:
 
 def _positives(preds: ArrayLike, labels: ArrayLike) -> tuple[int, int, int]:
     """How many are right, how many are predicted, and how many there are."""
-    guessed, true = np.rint(preds).ravel() == 1, np.ravel(labels) == 1
+    guessed, true = np.rint(np.asarray(preds)).ravel() == 1, np.ravel(labels) == 1
     if guessed.size != true.size:
         raise InvalidValueError(f"got {guessed.size} predictions for {true.size} labels")
     return int((guessed & true).sum()), int(guessed.sum()), int(true.sum())
@@ -185,7 +185,7 @@ class EditDistance(MetricBase):
     def update(self, distances: ArrayLike, seq_num: ArrayLike) -> None:
         count = np.asarray(seq_num).item()
         self.seq_num += count
-        self.instance_error += count - int(np.equal(distances, 0).sum())
+        self.instance_error += count - int(np.sum(np.asarray(distances) == 0))
         self.total_distance += float(np.sum(np.asarray(distances)))
 
     def eval(self) -> tuple[Any, Any]:

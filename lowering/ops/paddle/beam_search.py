@@ -135,8 +135,8 @@ def _sentences(beam_size: int, end_id: int, *arrays: TensorArray) -> tuple[Ragge
         sentences += sorted(paths, key=lambda path: -path[0][1]) + [[]] * (beam_size - len(paths))
     lod: Any = _offsets([beam_size] * sources), _offsets(list(map(len, sentences)))
     entries = [entry for path in sentences for entry in reversed(path)]
-    words, totals = (np.array([x[k] for x in entries], steps[0][k].dtype) for k in (0, 1))
-    return Ragged(words, lod), Ragged(totals, lod)
+    columns: list[Any] = [np.array([x[k] for x in entries], steps[0][k].dtype) for k in (0, 1)]
+    return Ragged(columns[0], lod), Ragged(columns[1], lod)
 
 
 def _elements(array: TensorArray) -> list[Any]:

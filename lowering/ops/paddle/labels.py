@@ -154,9 +154,8 @@ def edit_distance(
         empty = (truth.lengths == 0) & (jnp.arange(starts.shape[0]) < count)
         check(~empty, "a reference is empty, so its distance cannot be normalized")
         distances /= jnp.maximum(truth.lengths, 1).astype(jnp.float32)
-    out = (
-        distances[:, None] if slots.counts is None else Ragged(distances[:, None], (), count[None])
-    )
+    column = distances[:, None]
+    out = column if slots.counts is None else Ragged(column, (), slots.counts[-2:-1])
     return out, jnp.full(1, count, jnp.int64)
 
 

@@ -120,8 +120,10 @@ def _array(value: Any) -> TensorArray:
     return create_array() if isinstance(value, Unset) else value
 
 
-def _read(array: TensorArray, position: Any) -> Any:
-    return (array if isinstance(position, np.ndarray) else array.packed()).get(position)
+def _read(array: TensorArray, position: Any) -> Ragged | Array:
+    held = array if isinstance(position, np.ndarray) else array.packed()
+    element: Ragged | Array = held.get(position)
+    return element
 
 
 def _position(index: Array) -> Any:

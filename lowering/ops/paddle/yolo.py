@@ -70,7 +70,7 @@ def yolov3_loss(
     real = (size >= 1e-6).all(-1)
 
     grid = jnp.asarray(h).astype(x.dtype)
-    priors = np.array(anchors, x.dtype).reshape(-1, 2) / (grid * downsample_ratio)
+    priors = jnp.array(anchors, x.dtype).reshape(-1, 2) / (grid * downsample_ratio)
     entries = jnp.moveaxis(x.reshape(n, len(anchor_mask), 5 + class_num, h, w), 2, -1)
 
     # A prediction that overlaps some box well enough is not held to be background.

@@ -126,7 +126,7 @@ class BeamSearchDecoder(Decoder):
         """Each row of `x`, `beam_size` times."""
         return _merged(_for_each_beam(x, beam_size))
 
-    def initialize(self, initial_cell_states: Any) -> Any:  # type: ignore[override]
+    def initialize(self, initial_cell_states: Any) -> Any:
         like = flatten(initial_cell_states)[0]
 
         def filled(dtype: str, value: float) -> Any:
@@ -182,7 +182,7 @@ class BeamSearchDecoder(Decoder):
         examples = layers.cumsum(layers.ones_like(indices), axis=0, exclusive=True)
         return layers.gather_nd(x, layers.stack([examples, indices], 2))
 
-    def _expand_to_beam_size(self, x: Variable) -> Variable:
+    def _expand_to_beam_size(self, x: Variable) -> Any:
         return _for_each_beam(x, self.beam_size)
 
     def _merge_batch_beams(self, x: Variable) -> Variable:
@@ -295,7 +295,7 @@ class BasicDecoder(Decoder):
     def __init__(self, cell: RNNCell, helper: DecodeHelper, output_fn: Layer | None = None) -> None:
         self.cell, self.helper, self.output_fn = cell, helper, output_fn
 
-    def initialize(self, initial_cell_states: Any) -> Any:  # type: ignore[override]
+    def initialize(self, initial_cell_states: Any) -> Any:
         inputs, ended = self.helper.initialize()
         return inputs, initial_cell_states, ended
 

@@ -60,9 +60,10 @@ def nce(
     noise = op("uniform_random_batch_size_like", {"Input": input}, **attrs)
     arguments.choice(sampler, "sampler", ["uniform", "log_uniform", "custom_dist"])
     if sampler == "custom_dist":
-        if np.shape(custom_dist) != (classes,):  # type: ignore[arg-type]
+        given = np.asarray(custom_dist)
+        if given.shape != (classes,):
             arguments.refuse(f"custom_dist needs a probability for each of {classes} classes")
-        first = NumpyArrayInitializer(np.reshape(custom_dist, (-1, 1)))  # type: ignore[arg-type]
+        first = NumpyArrayInitializer(given[:, None])
         attr = ParamAttr(f"{helper.name}.chances", first, trainable=False)
         table = helper.create_parameter(attr, [classes, 1], dtype)
         ends = op("cumsum", {"X": table[:, 0].astype("float64")})

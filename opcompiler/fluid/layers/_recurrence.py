@@ -230,7 +230,7 @@ class DynamicRNN(_Recurrence):
         self._starts.append(start)
         return memory
 
-    def update_memory(self, ex_mem: Variable, new_mem: Variable) -> None:  # type: ignore[override]
+    def update_memory(self, ex_mem: Variable, new_mem: Variable) -> None:
         """Makes `new_mem` the value of `ex_mem` in the next step."""
         super().update_memory(ex_mem, new_mem)
 

@@ -66,7 +66,8 @@ def found_in(
 
 def _static(op: Operator, body: Sequence[Operator]) -> Recurrence:
     """A step input or an output has one name, inside the step and outside."""
-    before, after = (list(op.attrs.get(name) or ()) for name in ("ex_states", "states"))
+    attrs: Mapping[str, Any] = op.attrs
+    before, after = (list(attrs.get(name) or ()) for name in ("ex_states", "states"))
     first = op.input("initial_states")
     if op.attrs.get("reverse") or not len(before) == len(after) == len(first):
         raise InvalidValueError("recurrent: it is reversed, or its states do not pair up")
