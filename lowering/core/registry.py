@@ -306,10 +306,16 @@ def require_registered(ops: Iterable[Operator]) -> None:
         if op.type not in _OPS and op.type != GRADIENTS:
             missing.setdefault(op.type, op)
     if missing:
-        lines = [f"  {name}{suggestion(name, _OPS)}{built_at(op)}" for name, op in missing.items()]
+        lines = [f"  {name}{_near_name(op)}{built_at(op)}" for name, op in missing.items()]
         heading = "unknown op:" if len(missing) == 1 else f"{len(missing)} unknown ops:"
         advice = "Define one in JAX with @opcompiler.register_op, or with register_numpy_op."
         raise UnsupportedOpError("\n".join([heading, *lines, advice]), missing)
+
+
+def _near_name(op: Operator) -> str:
+    """A file's op is no misspelling. Its origin is plain text, and a line of code's is more."""
+    is_saved = op.origin and type(op.origin) is str
+    return "" if is_saved else suggestion(op.type, _OPS)
 
 
 def definition(op: Operator) -> OpDef:

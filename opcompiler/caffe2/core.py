@@ -11,10 +11,10 @@ from typing import Any, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from opcompiler.building import backward, marks, unique_name
+from opcompiler.building import backward, control_flow, marks, unique_name
 from opcompiler.building.program import Program
 from opcompiler.building.variable import Variable
-from opcompiler.formats import netdef
+from opcompiler.formats import netdef_ops
 from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError, suggestion
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.core import registry
@@ -103,6 +103,10 @@ class Net:
         """The name by which `RunNet` finds it."""
         return self._name
 
+    def Proto(self) -> Program:
+        """The net's program, which `If` takes where Caffe2 takes a NetDef."""
+        return self.program
+
     def __str__(self) -> str:
         return self._name
 
@@ -172,18 +176,46 @@ class Net:
     def _add_op(
         self, op_type: str, /, inputs: Blobs = (), outputs: Blobs | int | None = None, **args: Any
     ) -> Any:
-        op = marks.new_operator(netdef.PREFIX + op_type)
-        registry.definition(op)
+        op = marks.new_operator(netdef_ops.PREFIX + op_type)
+        if op_type != "If":
+            registry.definition(op)
         try:
             if outputs is None or isinstance(outputs, int):
                 count = 1 if outputs is None else outputs
                 outputs = [self.NextScopedBlob(f"{self}/{op_type}") for _ in range(count)]
             read, written = self._blobs(inputs), self._blobs(outputs)
-            op = netdef.complete(op, read, written, args)
+            if op_type == "If":
+                ops = self._conditional(op, read, args)
+            else:
+                ops = [netdef_ops.complete(op, read, written, args)]
         except Error as error:
             raise explain(error, op, {}) from None
-        self._append(op)
+        for op in ops:
+            self._append(op)
         return written[0] if len(written) == 1 else tuple(written)
+
+    def _conditional(
+        self, place: Operator, inputs: Sequence[str], args: Mapping[str, Any]
+    ) -> list[Operator]:
+        """The ops of an If. Its nets share the workspace, so it writes every blob that they do."""
+        args = {name: value for name, value in args.items() if value is not None}
+        netdef_ops.check_if(inputs, args)
+        block, branches = self.program.global_block(), []
+        for name in netdef_ops.BRANCHES:
+            given = args.get(name, Program())
+            program = given.program if isinstance(given, Net) else given
+            if not isinstance(program, Program):
+                raise InvalidTypeError(f"{name} must be a Net, got {type(given).__name__}")
+            branches.append(program.global_block())
+        for variable in (x for branch in branches for x in branch.vars.values()):
+            if variable.persistable and not block.has_var(variable.name):
+                block._clone_variable(variable).is_parameter = variable.is_parameter
+        # A blob that is new to a branch may have a value here.
+        then, otherwise = ([op for op in x.ops if op.type != netdef_ops.UNSET] for x in branches)
+        if not (outputs := control_flow.written(then + otherwise)):
+            return []
+        op = control_flow.conditional_in_place(place, str(inputs[0]), then, otherwise, outputs)
+        return [*netdef_ops.unset_ops([op], block.vars), op]
 
     def _append(self, op: Operator) -> None:
         block = self.program.global_block()
@@ -209,5 +241,5 @@ class Net:
 
 def _require_op_name(owner: object, name: str) -> None:
     """Keeps Python's and NumPy's probes for special methods from being taken for ops."""
-    if not name[:1].isupper() and netdef.PREFIX + name not in registry.registered():
+    if not name[:1].isupper() and netdef_ops.PREFIX + name not in registry.registered():
         raise AttributeError(f"a {type(owner).__name__} has no attribute or op {name!r}")

@@ -10,12 +10,14 @@ from typing import Any
 import jax
 
 from opcompiler.building.program import Program
+from opcompiler.formats.netdef_ops import UNSET
 from opcompiler.ir.dtypes import Shape
 from opcompiler.ir.passes import sources
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.ops.oc.packing import as_record
 from opcompiler.lowering.runtime.compilation_cache import MOST_KEPT
 from opcompiler.lowering.runtime.state import MOST_ON_HOST
+from opcompiler.lowering.values.tensor_array import Unset
 from opcompiler.running.executor import Executor
 from opcompiler.running.scope import Scope
 
@@ -32,6 +34,8 @@ class Runs:
         block = program.global_block()
         self.read = {name: op.type for name, op in sources(block.ops).items()}  # With its reader.
         self._fed = [name for name in self.read if not block.vars[name].persistable]
+        # A blob that only one branch of an If writes keeps its value, if it has one.
+        self._fed += [name for op in block.ops if op.type == UNSET for name in op.output_arg_names]
         written = dict.fromkeys(name for op in block.ops for name in op.output_arg_names)
         self._written = tuple(name for name in written if not block.vars[name].persistable)
         # For the shapes of the inputs, how many runs have left only small blobs.
@@ -48,7 +52,8 @@ class Runs:
                 state.deposit(self._written, as_record(packed, self._written))
                 return
             results = executor.run(program, feed, self._written, scope=scope, return_numpy=False)
-            state.store(dict(zip(self._written, results, strict=True)))
+            blobs = zip(self._written, results, strict=True)
+            state.store({name: x for name, x in blobs if not isinstance(x, Unset)})
         if _are_small(results):
             if len(self._small_runs) > MOST_KEPT:
                 self._small_runs.clear()

@@ -1,9 +1,8 @@
 """Reads a Caffe2 net, `predict_net.pb`, with its weights in `init_net.pb`."""
 
-import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 
 from opcompiler.building.program import Program
 from opcompiler.formats import schema
+from opcompiler.formats.netdef_ops import PREFIX, operators, outputs_of, unset_ops, value_of
 from opcompiler.formats.netdef_schema import NetDef
 from opcompiler.ir import files
 from opcompiler.ir.archive import Archive
 from opcompiler.ir.dtypes import is_floating
-from opcompiler.ir.errors import Error, InvalidValueError, MissingFileError, suggestion
+from opcompiler.ir.errors import InvalidValueError, MissingFileError, suggestion
 from opcompiler.ir.passes import downstream, sinks, sources, upstream
-from opcompiler.ir.program import POSITIONAL, Attribute, Operator, as_attribute
+from opcompiler.ir.program import Operator, with_nested
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.ops.caffe2.fills import GIVEN_FILLS
 from opcompiler.running.executor import Executor
@@ -26,11 +26,11 @@ from opcompiler.running.scope import Scope
 
 State: TypeAlias = dict[str, NDArray[Any]]
 
-PREFIX = "caffe2."
-_PLACEMENT = {"engine", "device_option", "name"}
 _FIRST_OP = re.compile(rb"\x12[\x80-\xff]{0,4}[\x00-\x7f][\x0a\x12\x1a\x22]")
 _GIVEN = {"GivenTensorFill": "float32", **GIVEN_FILLS}
 _WITH_WEIGHTS = {PREFIX + name for name in ("Conv", "ConvTranspose", "FC", "PRelu", "SpatialBN")}
+# From the fourth input on, they take running statistics or anchors.
+_WITH_CONSTANTS = {PREFIX + x for x in ("SpatialBN", "GenerateProposals", "GenerateProposalsCPP")}
 
 
 def is_netdef(head: bytes) -> bool:
@@ -47,72 +47,32 @@ def is_netdef(head: bytes) -> bool:
 def read(path: Path, weights: Path | None) -> Archive[Program]:
     net = schema.parse(NetDef, path)
     with files.about(path):
-        ops = [operator(desc, path, index) for index, desc in enumerate(net.op)]
+        ops, outputs = ops_of(net, path), outputs_of(net)
         if not any(op.inputs for op in ops):
             found = "only fills blobs, as an init net does; load the predict net, with this as its"
             raise InvalidValueError(f"the net {found} weights" if ops else "the net has no ops")
     weights = weights or _init_net_beside(path)
-    needed = [*sources(ops), *_unwritten(net.external_output, ops)]
+    needed = [*sources(ops), *_unwritten(outputs, ops)]
     state, deferred = ({}, []) if weights is None else _run_init_net(weights, needed)
     with files.about(path):
         ops = deferred + ops
+        ops = unset_ops(ops, {*state, *net.external_input}) + ops
         inputs = [name for name in sources(ops) if name not in state]
         _check_inputs(net, ops, state, weights)
         inputs += _stand_ins(ops, state, alone=not inputs)
         state = {name: value for name, value in state.items() if name not in inputs}
-        inputs += [name for name in _unwritten(net.external_output, ops) if name not in state]
+        inputs += [name for name in _unwritten(outputs, ops) if name not in state]
         listed = [*net.external_input, *sources(ops)]
         feed_names = [name for name in dict.fromkeys(listed) if name in inputs]
         program = _program(ops, feed_names, state)
         for name in filter(None, net.external_input):  # Even one that no op reads may be fed.
             if not program.global_block().has_var(name):
                 program.global_block().declare(name, is_data=True)
-        return Archive(program, state, feed_names, list(net.external_output) or sinks(ops))
+        return Archive(program, state, feed_names, outputs or sinks(ops))
 
 
-def complete(
-    op: Operator, inputs: Sequence[str], outputs: Sequence[str], args: Mapping[str, Any]
-) -> Operator:
-    """Gives an op its blobs and Caffe2's arguments, less those that say where and how it runs."""
-    attrs: dict[str, Attribute] = {}
-    for name, value in args.items():
-        if value is not None and name not in _PLACEMENT:
-            try:
-                attrs[name] = as_attribute(_plain(value))
-            except Error as error:
-                raise type(error)(f"argument {name}: {error}") from None
-    definition = registry.registered().get(op.type)
-    if definition is not None and "num_outputs" in definition.attrs:
-        attrs["num_outputs"] = len(outputs)
-    slots = [{POSITIONAL: tuple(map(str, side))} if side else {} for side in (inputs, outputs)]
-    return dataclasses.replace(op, inputs=slots[0], outputs=slots[1], attrs=attrs)
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, str):  # Perhaps a blob reference.
-        return str(value)
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return value.ravel() if isinstance(value, np.ndarray) and value.ndim > 1 else value
-
-
-def operator(desc: Any, path: Path, index: int) -> Operator:
-    if not desc.type or not all([*desc.input, *desc.output]):
-        raise InvalidValueError(f"op {index} has no type, or has a blob with no name")
-    op = Operator(PREFIX + desc.type, {}, {}, {}, origin=f"{path.name}, op {index}")
-    return complete(op, desc.input, desc.output, {arg.name: _value(arg) for arg in desc.arg})
-
-
-def _value(arg: Any) -> Any:
-    if arg.HasField("f"):
-        return schema.shortest(arg.f)
-    if arg.HasField("i") or arg.HasField("s"):
-        return arg.i if arg.HasField("i") else arg.s
-    if arg.floats or arg.ints:
-        return np.asarray(arg.floats, np.float32) if arg.floats else np.asarray(arg.ints, np.int64)
-    return list(arg.strings)
+def ops_of(net: Any, path: Path) -> list[Operator]:
+    return operators(enumerate(net.op), path, [*net.external_input, *net.external_output])
 
 
 def _init_net_beside(path: Path) -> Path | None:
@@ -130,22 +90,25 @@ def _run_init_net(path: Path, needed: Sequence[str]) -> tuple[State, list[Operat
     net = schema.parse(NetDef, path)
     with files.about(path):
         given: State = {}
-        ops: list[Operator] = []
+        others = []
         mentioned: set[str] = set()
         for index, desc in enumerate(net.op):
             is_new = len(desc.output) == 1 and desc.output[0] not in mentioned
             if is_new and not desc.input and (array := _given(desc)) is not None:
                 given[desc.output[0]] = array
             else:
-                ops.append(operator(desc, path, index))
+                others.append((index, desc))
             mentioned.update(desc.input, desc.output)
+        ops = operators(others, path, needed)
+        ops = unset_ops(ops, given) + ops
         for name, reader in sources(ops).items():
             if name not in given:
                 raise InvalidValueError(
                     f"{reader.type} ({reader.origin}) reads {name!r}, which nothing has "
                     "filled; is this the init net?"
                 )
-        unknown = [op for op in ops if op.type not in registry.registered()]
+        known = registry.registered()
+        unknown = [op for op in ops if any(x.type not in known for x in with_nested([op]))]
         blocked = {name for op in unknown for name in op.output_arg_names}
         blocked.update(name for op in downstream(ops, blocked) for name in op.output_arg_names)
         written = {name for op in ops for name in op.output_arg_names}
@@ -166,7 +129,7 @@ def _given(desc: Any) -> NDArray[Any] | None:
         return None
     if "dtype" in args and (desc.type, args["dtype"].i) != ("GivenTensorFill", 1):
         return None
-    values = np.asarray(_value(args["values"]), _GIVEN[desc.type])
+    values = np.asarray(value_of(args["values"]), _GIVEN[desc.type])
     shape = list(args["shape"].ints) if "shape" in args else []
     if min(shape, default=0) < 0 or math.prod(shape) != values.size or len(shape) > 32:
         raise InvalidValueError(f"{desc.output[0]} has {values.size} values for the shape {shape}")
@@ -182,7 +145,8 @@ def _check_inputs(net: Any, ops: Sequence[Operator], state: State, weights: Path
     """Refuses a blob that comes from nowhere. A net that lists no inputs may read any."""
     declared = {*net.external_input}
     known = [*declared, *state, *(name for op in ops for name in op.output_arg_names)]
-    expected = {name for op in ops if op.type in _WITH_WEIGHTS for name in op.input_arg_names[1:]}
+    weighted = (op for op in with_nested(ops) if op.type in _WITH_WEIGHTS)
+    expected = {name for op in weighted for name in op.input_arg_names[1:]}
     for name, reader in sources(ops).items():
         if name in state:
             continue
@@ -199,7 +163,7 @@ def _check_inputs(net: Any, ops: Sequence[Operator], state: State, weights: Path
                 f"{reading}{hint}, which is not an external input, nor filled by the init net, "
                 "nor written by an earlier op"
             )
-    for name in _unwritten(net.external_output, ops):
+    for name in _unwritten(outputs_of(net), ops):
         if name not in declared and name not in state:
             raise InvalidValueError(f"no op writes the output {name!r}{suggestion(name, known)}")
 
@@ -207,11 +171,13 @@ def _check_inputs(net: Any, ops: Sequence[Operator], state: State, weights: Path
 def _stand_ins(ops: Sequence[Operator], state: State, alone: bool) -> list[str]:
     """The inputs that an exporter filled only so that their blobs would exist.
 
-    One is named `data`. In a net with no unfilled input, so is a single zero that some op takes
-    first, or that has the mobile exporter's shape [1, 1]; failing those, any zeros taken first.
+    They are named `data`, or in a detector `im_info`. In a net with no unfilled input, a single
+    zero counts too, if some op takes it first, or it has the mobile exporter's shape [1, 1];
+    failing those, any zeros taken first.
     """
-    first = {name for op in ops for name in op.input_arg_names[:1]}
+    first = {name for op in with_nested(ops) for name in op.input_arg_names[:1]}
     found = [name for name in state if name in first and name.rpartition("/")[2] == "data"]
+    found += [name for name in state if name.rpartition("/")[2] == "im_info"]
     if not alone:
         return found
     zeros = {name: value.shape for name, value in state.items() if not value.any()}
@@ -225,8 +191,8 @@ def _program(ops: Sequence[Operator], inputs: Sequence[str], state: State) -> Pr
     for name in inputs:
         block.declare(name, is_data=True)
     unlearnt = {name for op in ops for name in op.output_arg_names}
-    for op in ops:
-        if op.type == f"{PREFIX}SpatialBN":  # Its running mean and variance.
+    for op in with_nested(ops):
+        if op.type in _WITH_CONSTANTS:
             unlearnt.update(op.input_arg_names[3:])
     for name, value in state.items():
         learnt = is_floating(value.dtype) and name not in unlearnt

@@ -30,6 +30,7 @@ NetDef = messages(
             5: "repeated float floats",
             6: "repeated int64 ints",
             7: "repeated bytes strings",
+            8: "NetDef n",
         },
     },
 )["NetDef"]

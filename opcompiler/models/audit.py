@@ -58,7 +58,7 @@ def _program(path: Path, found: Format) -> tuple[Sequence[Operator], Mapping[str
     if found is Format.NETDEF:
         net = schema.parse(NetDef, path)
         with files.about(path):
-            return [netdef.operator(desc, path, index) for index, desc in enumerate(net.op)], {}
+            return netdef.ops_of(net, path), {}
     if found is Format.PDMODEL:
         with contextlib.suppress(UnsupportedOpError):
             block = pdmodel.describe(path).program.global_block()

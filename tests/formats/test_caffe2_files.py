@@ -54,6 +54,14 @@ def test_it_can_be_fine_tuned():
     assert_close(model.scope["fc_b"], before - 0.1 * len(FEED["data"]))
 
 
+def test_a_saved_op_is_not_taken_for_a_misspelling(load):
+    with pytest.raises(oc.UnsupportedOpError, match=r"caffe2.Relu6, built at") as caught:
+        load(op("Relu6", "x", "y")).run({"x": floats(1)})
+    assert "did you mean" not in str(caught.value)
+    with pytest.raises(oc.UnsupportedOpError, match="did you mean"):
+        oc.caffe2.Net().Relu6("x")
+
+
 def test_the_init_net_may_compute(load):
     init = fill("w", [1, 2], [1, 2]) + op("Scale", "w", "w", 'arg { name: "scale" f: 3 }')
     init += op("ConstantFill", "", "b", 'arg { name: "shape" ints: 1 }')

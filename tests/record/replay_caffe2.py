@@ -23,6 +23,8 @@ def build(case):
     net = core.Net("case")
     for op in case["ops"]:
         getattr(net, op["type"])(op["inputs"], op["outputs"], **op["args"])
+        if "name" in op["args"]:  # Python takes it for the op's own name. AliasWithName needs it.
+            net.Proto().op[-1].arg.add(name="name", s=op["args"]["name"].encode())
     return net
 
 

@@ -10,7 +10,15 @@ import numpy as np
 from jax import Array
 
 from opcompiler.ir.dtypes import DType
-from opcompiler.lowering.core.checks import from_front, require, require_shape
+from opcompiler.lowering.core.checks import (
+    from_front,
+    require,
+    require_rank,
+    require_shape,
+    require_size,
+)
+from opcompiler.lowering.core.context import check
+from opcompiler.lowering.values.ragged import Ragged, count_of, is_padded, resized, rows_of
 
 Ints: TypeAlias = Sequence[int]
 Order: TypeAlias = Literal["NCHW", "NHWC"]
@@ -70,3 +78,32 @@ def per_channel(vector: Array, x: Array, order: Order, name: str) -> Array:
     channel = channel_axis(x, order)
     require_shape(vector, [x.shape[channel]], name)
     return jnp.expand_dims(vector, [axis for axis in range(x.ndim) if axis != channel])
+
+
+def with_images(rois: Array) -> Array:
+    """Rows of an image's index and a box. Boxes alone are in the image 0."""
+    require_rank(rois, 2, "RoIs")
+    if rois.shape[1] == 4:
+        return jnp.pad(rois, [(0, 0), (1, 0)])
+    require_shape(rois, [None, 5], "RoIs")
+    return rois
+
+
+def real_rows(x: Ragged | Array) -> Array:
+    """For each row, whether it is no padding."""
+    return jnp.arange(x.shape[0], dtype=jnp.int32) < count_of(x)
+
+
+def rows_like(x: Ragged | Array, leader: Ragged | Array, name: str) -> Array:
+    """The rows of `x`, which must be as many as those of `leader`, in the same room."""
+    require(x.shape and leader.shape, f"{name} needs a row for each of the other input's")
+    if not (is_padded(x) or is_padded(leader)):
+        require_size(x.shape[0], leader.shape[0], f"the number of rows of {name}")
+        return jnp.asarray(rows_of(x))
+    count = count_of(x)
+    check(
+        count == count_of(leader),
+        f"{name} has {{}} rows, unlike the other input",
+        count,
+    )
+    return resized(rows_of(x), leader.shape[0])

@@ -333,3 +333,11 @@ def resize_nearest(
             picks = (np.arange(count, dtype=np.float32) / factor).astype(np.int32)
             x = jnp.take(x, picks, axis, mode="clip")
     return x
+
+
+@CAFFE2.op("UpsampleNearest")
+def upsample_nearest(x: Array, *, scale: int = 2) -> Array:
+    """X with each element repeated `scale` times along both of its last two axes."""
+    require(x.ndim in (3, 4), f"X has rank {x.ndim}, expected 3 or 4")
+    require(scale > 0, f"scale is {scale}, expected at least 1")
+    return jnp.repeat(jnp.repeat(x, scale, -2), scale, -1)

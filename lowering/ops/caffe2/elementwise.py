@@ -169,6 +169,7 @@ def stop_gradient(x: Array) -> Array:
 
 @CAFFE2.op("Copy")
 @CAFFE2.op("Alias")
+@CAFFE2.op("AliasWithName", ignores=["is_backward"])
 @CAFFE2.op("CopyCPUToGPU")
 @CAFFE2.op("CopyGPUToCPU")
 @CAFFE2.op("CopyFromCPUInput")

@@ -10,6 +10,7 @@ from opcompiler.lowering.core.checks import (
     require_alike,
     require_min_rank,
     require_rank,
+    require_same_dtype,
     require_shape,
     require_size,
 )
@@ -127,6 +128,43 @@ def weighted_sigmoid_cross_entropy(x: Float, labels: Float, weights: Float) -> A
     require_alike(x, labels, weights)
     labels, weights = lax.stop_gradient((labels, weights))
     return _last_mean(sigmoid_cross_entropy(x, labels) * weights)
+
+
+def _in_shape_of(x: Array, other: Array, name: str) -> Array:
+    require_size(other.size, x.size, f"the number of elements of {name}")
+    return lax.stop_gradient(other).reshape(x.shape)
+
+
+@CAFFE2.op("SigmoidCrossEntropyLoss", inputs=["X", "Label"])
+def sigmoid_cross_entropy_loss(
+    x: Float, labels: Index, *, scale: float = 1.0, normalize: bool = True
+) -> Array:
+    """The sum, or with `normalize` the mean, of the cross entropies whose Label is not -1."""
+    labels = _in_shape_of(x, labels, "Label")
+    counted = labels != -1
+    losses = sigmoid_cross_entropy(jnp.where(counted, x, 0), labels.astype(x.dtype))
+    total = jnp.where(counted, losses, 0).sum() * constant(scale, x.dtype)
+    return total / jnp.maximum(counted.sum(), 1).astype(x.dtype) if normalize else total
+
+
+@CAFFE2.op("SmoothL1Loss", inputs=["X", "Label", "InsideWeights", "OutsideWeights"])
+def smooth_l1_loss(
+    x: Float, labels: Float, inside: Float, outside: Float, *, beta: float = 1.0, scale: float = 1.0
+) -> Array:
+    """The loss of (X - Label) * InsideWeights, times OutsideWeights, as a mean sum per row.
+
+    It is a parabola up to `beta`, and has a slope of 1 beyond.
+    """
+    require_same_dtype(x, labels, inside, outside)
+    require_min_rank(x, 1, "X")
+    require_shape(labels, [x.shape[0], *[None] * (labels.ndim - 1)], "Label")
+    require(beta > 0, f"beta is {beta}, expected more than 0")
+    differences = (x - _in_shape_of(x, labels, "Label")) * _in_shape_of(x, inside, "InsideWeights")
+    sizes, bend = jnp.abs(differences), constant(beta, x.dtype)
+    near = jnp.where(sizes < bend, sizes, 0)  # So that an infinity's gradient stays finite.
+    losses = jnp.where(sizes < bend, near * near / (2 * bend), sizes - bend / 2)
+    total = (losses * _in_shape_of(x, outside, "OutsideWeights")).sum()
+    return total * constant(scale, x.dtype) / jnp.asarray(x.shape[0]).astype(x.dtype)
 
 
 @CAFFE2.op("ScaleWithClip", outputs=["Scaler", "Ratio"])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -25,9 +25,20 @@ from opcompiler.lowering.core.checks import (
 )
 from opcompiler.lowering.core.context import static_value, types_only
 from opcompiler.lowering.core.registry import Array, Index
-from opcompiler.lowering.ops.caffe2.conventions import Ints, Order, as_matrix, axis_of, channel_axis
+from opcompiler.lowering.ops.caffe2.conventions import (
+    Ints,
+    Order,
+    as_matrix,
+    axis_of,
+    channel_axis,
+    real_rows,
+)
 from opcompiler.lowering.ops.dialects import CAFFE2
 from opcompiler.lowering.ops.maths import gathering
+from opcompiler.lowering.ops.maths.counted import padded
+from opcompiler.lowering.tracing import padded_rows
+from opcompiler.lowering.values import ragged
+from opcompiler.lowering.values.ragged import Ragged
 
 
 @CAFFE2.op("Shape")
@@ -40,6 +51,18 @@ def shape_of(x: Array, *, axes: Ints = ()) -> Array:
 def size_of(x: Array) -> Array:
     """The number of elements of X, as an int64 scalar."""
     return jnp.array(x.size, jnp.int64)
+
+
+@CAFFE2.op("IsEmpty")
+def is_empty(x: Array) -> Array:
+    """Whether X has no elements, as a scalar."""
+    return jnp.asarray(x.size) == 0
+
+
+@CAFFE2.op("HasElements")
+def has_elements(xs: Sequence[Array]) -> Array:
+    """Whether any input has an element, as a scalar."""
+    return jnp.asarray(sum(x.size for x in xs)) > 0
 
 
 def _reshaped(x: Array, sizes: Sequence[Size]) -> Array:
@@ -146,16 +169,33 @@ def _joint(axis: int | None, order: Order | None) -> int:
 @CAFFE2.op("Concat", outputs=["Y", "SplitInfo"])
 @CAFFE2.op("DepthConcat", outputs=["Y", "SplitInfo"])
 def concat(
-    xs: Sequence[Array],
+    xs: Sequence[Ragged | Array],
     *,
     axis: int | None = None,
     add_axis: bool = False,
     order: Order | None = None,
-) -> tuple[Array, Array]:
+) -> tuple[Ragged | Array, Array]:
     """The tensors joined along `axis` or the channels, or stacked; then their sizes along it."""
+    along, stacks = _joint(axis, order), add_axis and axis is not None
+    if along == 0 and not stacks and all(ragged.is_padded(x) and not x.lod for x in xs):
+        # Reading the counts of a pyramid's levels would compile again for each set of empty ones.
+        rows, _ = _joined([ragged.rows_of(x) for x in xs], 0, False)
+        counts = jnp.stack([ragged.count_of(x) for x in xs]).astype(jnp.int32)
+        real = jnp.concatenate([real_rows(x) for x in xs])
+        return padded(rows[jnp.argsort(~real)], counts), counts
+
+    def lower(given: Mapping[str, Array]) -> dict[str, Array]:
+        y, sizes = _joined([given[name] for name in inputs], along, stacks)
+        return {"y": y, "sizes": sizes}
+
+    inputs = {f"input {index}": x for index, x in enumerate(xs)}
+    outputs = padded_rows.apply(lower, inputs)
+    return outputs["y"], outputs["sizes"]
+
+
+def _joined(xs: Sequence[Array], along: int, stacks: bool) -> tuple[Array, Array]:
     require_same_dtype(*xs)
-    along = _joint(axis, order)
-    if add_axis and axis is not None:
+    if stacks:
         xs = [jnp.expand_dims(x, axis_of(x[None], along)) for x in xs]
     along = axis_of(xs[0], along)
     expected = [None if other == along else size for other, size in enumerate(xs[0].shape)]
@@ -214,6 +254,16 @@ def sliced(
     cut = [axis for axis in range(x.ndim) if not at_least(y.shape[axis], x.shape[axis])]
     require(len(cut) < 2 or x.size == 0, f"the bounds cut the axes {cut}; use a Slice for each")
     return y
+
+
+@CAFFE2.op("SpatialNarrowAs", inputs=["X", "Like"])
+def narrow_as(x: Array, like: Array) -> Array:
+    """The top left of NCHW images, as high and wide as Like, which may lack the channel axis."""
+    require_rank(x, 4, "X")
+    require_shape(like, [*x.shape[: 1 if like.ndim == 3 else 2], None, None], "Like")
+    fits = all(map(at_least, x.shape[2:], like.shape[-2:]))
+    require(fits, f"X is {x.shape[2:]} pixels, which is less than Like's {like.shape[-2:]}")
+    return lax.slice(x, (0, 0, 0, 0), (*x.shape[:2], *like.shape[-2:]))
 
 
 def _integer(argument: int | None, given: Array | None, name: str) -> Size:

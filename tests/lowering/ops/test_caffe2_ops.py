@@ -19,6 +19,7 @@ WORK_ON_SIZES = """
     Add AveragePool BatchMatMul ChannelShuffle Concat Conv ConvTranspose FC Flatten Gather
     InstanceNorm LengthsSum MaxPool OneHot PadImage Reshape ResizeNearest Slice SortedSegmentSum
     SpatialBN Split Squeeze Tile TopK
+    BBoxTransform BoxWithNMSLimit CollectAndDistributeFpnRpnProposals GenerateProposals RoIAlign
     """.split()  # noqa: SIM905
 NEEDS_A_GPU_IN_CAFFE2 = ["CopyCPUToGPU", "CopyGPUToCPU"]
 
@@ -112,6 +113,9 @@ IMAGE = np.ones((1, 1, 2, 2), "float32")
         ("Div", [np.ones(2, "int32"), np.zeros(2, "int32")], {}, "division by zero"),
         ("Cast", [IMAGE], {"to": 4}, "the data type 4 is not supported"),
         ("ConstantFill", [], {"value": 1.5, "dtype": 2}, "value must be whole for int32"),
+        ("RoIAlign", [IMAGE, np.float32([[1, 0, 0, 1, 1]])], {}, "RoIs holds the index 1"),
+        ("RoIAlign", [IMAGE, np.float32([[2, 0, 1, 1]])], {"aligned": 1}, "a negative size"),
+        ("BBoxTransform", [IMAGE] * 3, {"rotated": 1}, "rotated boxes are not implemented"),
     ],
 )
 def test_what_caffe2_ignores_or_gets_wrong_is_refused(op_type, inputs, args, message):

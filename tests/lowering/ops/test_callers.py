@@ -10,7 +10,7 @@ from dialects import assert_matches, build, over_every_case
 import opcompiler as oc
 
 pytestmark = pytest.mark.sampled
-ROWS_FROM_DATA = re.compile("nms|proposals|sequence_(unpad|slice|erase)|ctc_align")
+ROWS_FROM_DATA = re.compile("(?i)nms|proposals|sequence_(unpad|slice|erase)|ctc_align")
 
 
 def survives_32_bits(feed):
