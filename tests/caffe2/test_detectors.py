@@ -26,10 +26,9 @@ def replay(name, numbers):
 def test_a_pyramid_does_not_compile_again_for_other_numbers_of_boxes():
     runs = [(x.executor.compile_count, n) for x, n in replay("c2_mask_fpn", range(6))]
     compiles, boxes = zip(*runs, strict=True)
-    assert boxes[-1] == 0
-    assert len(set(boxes)) > 3
-    assert compiles[0] == compiles[-2]
-    assert compiles[-1] <= compiles[0] + 1  # An empty result has code of its own.
+    assert (len(set(boxes)), boxes[-1]) == (6, 0)
+    assert compiles[1] == compiles[-2]  # The second run shows which sizes vary.
+    assert compiles[-1] <= compiles[1] + 1  # An empty result has code of its own.
 
 
 @pytest.mark.heavy

@@ -6,6 +6,9 @@
 `If`. `c2_branches` has the nested conditionals of `brew.cond`.
 """
 
+# Caffe2 needs Python 3.8, whose zip has no `strict`.
+# ruff: noqa: B905
+
 from pathlib import Path
 
 import numpy as np

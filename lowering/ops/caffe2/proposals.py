@@ -17,6 +17,7 @@ from opcompiler.lowering.core.attributes import Group
 from opcompiler.lowering.core.checks import (
     Size,
     checked_indices,
+    is_symbolic,
     require,
     require_rank,
     require_same_dtype,
@@ -42,6 +43,7 @@ _UNREAD = [
     "clip_angle_thresh",
     "correct_transform_coords",
 ]
+_CHEAP_ROOM = 2000
 _UPRIGHT = "rotated boxes are not implemented"
 
 
@@ -52,6 +54,11 @@ def _clipped(corners: Sequence[Array], size: Array, margin: int) -> Array:
 
 def _limited(count: Size, most: int) -> Size:
     return core.min_dim(count, most) if most > 0 else count
+
+
+def _room(count: Size, most: int) -> Size:
+    """Rows for at most `most` of `count`. Comparing a count that varies would compile both ways."""
+    return most if is_symbolic(count) and 0 < most <= _CHEAP_ROOM else _limited(count, most)
 
 
 @CAFFE2.op(
@@ -90,7 +97,7 @@ def generate_proposals(
         nothing = padded(jnp.zeros((1, 5), dtype), jnp.zeros(1, jnp.int32))
         return nothing, ragged.like(nothing, nothing.rows[:, 0])
     tried = _limited(kinds * height * width, pre_nms_topN)
-    room, anchors = _limited(tried, post_nms_topN), lax.stop_gradient(anchors)
+    room, anchors = _room(tried, post_nms_topN), lax.stop_gradient(anchors)
     stride = 1 / constant(spatial_scale, dtype)
 
     def one(image: Any) -> tuple[Array, Array]:
@@ -99,7 +106,9 @@ def generate_proposals(
         rest, column = jnp.divmod(places, jnp.asarray(width, jnp.int32))
         kind, row = jnp.divmod(rest, jnp.asarray(height, jnp.int32))
         starts = anchors[kind] + jnp.stack([column, row, column, row], 1).astype(dtype) * stride
-        moves = moves[4 * kind[:, None] + jnp.arange(4, dtype=jnp.int32), row[:, None], column[:, None]]
+        moves = moves[
+            4 * kind[:, None] + jnp.arange(4, dtype=jnp.int32), row[:, None], column[:, None]
+        ]
         size = facts[1::-1]
         boxes = _clipped(decoded(starts, moves, margin), size, margin)
         sides = boxes[:, 2:] - boxes[:, :2] + margin
@@ -320,7 +329,7 @@ def detect(
         candidates = detections.Candidates(
             corners.transpose(1, 2, 0), values, -1, int(legacy_plus_one), strict=False
         )
-        found = suppression.apply(candidates, _limited(values.size, detections_per_im))
+        found = suppression.apply(candidates, _room(values.size, detections_per_im))
         classes = ragged.masked(found.labels + 1, found.filled, jnp.asarray(columns))
         order = jnp.argsort(classes)
         places = found.indices[order]

@@ -57,7 +57,8 @@ def roi_align(
         moved = boxes - 0.5  # It rounds a tiny size away, as in Caffe2.
         check(moved[:, 2:] >= moved[:, :2], "with aligned, no RoI may have a negative size")
     images = jnp.moveaxis(x, 1, -1) if order == "NCHW" else x
-    means = regions.means(images, members, boxes, (pooled_h, pooled_w), sampling_ratio, aligned)
+    count, grid = ragged.count_of(rois), (pooled_h, pooled_w)
+    means = regions.means(images, members, boxes, count, grid, sampling_ratio, aligned)
     return ragged.like(rois, jnp.moveaxis(means, -1, 1) if order == "NCHW" else means)
 
 

@@ -9,25 +9,33 @@ from opcompiler.lowering.core.checks import Size
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.ops.maths import pooling, sampling
 from opcompiler.lowering.ops.maths.arithmetic import divide
+from opcompiler.lowering.values.ragged import masked
 
 
 def means(
-    images: Array, members: Array, boxes: Array, grid: tuple[int, int], ratio: int, aligned: bool
+    images: Array,
+    members: Array,
+    boxes: Array,
+    count: Array,
+    grid: tuple[int, int],
+    ratio: int,
+    aligned: bool,
 ) -> Array:
     """RoIAlign on channels-last images: the mean of bilinear samples in each bin.
 
     A bin has `ratio` samples each way, or if that is not positive, one for each pixel. An `aligned`
-    box is moved back by half a pixel, and any other is at least a pixel wide and high.
+    box is moved back by half a pixel, and any other is at least a pixel wide and high. Boxes from
+    `count` on are padding, and take no samples.
     """
 
-    def bins(start: Array, stop: Array, count: int) -> sampling.Bins:
+    def bins(start: Array, stop: Array, parts: int) -> sampling.Bins:
         length = stop - start if aligned else jnp.maximum(stop - start, 1)
-        length = divide(length, jnp.asarray(count, images.dtype))
+        length = divide(length, jnp.asarray(parts, images.dtype))
         samples = jnp.full_like(length, ratio) if ratio > 0 else jnp.ceil(length)
         check(samples < 2**15, "ROIs holds a box that is far too large, or not finite")
         samples = jnp.where(samples < 2**15, samples.clip(0), 0).astype(jnp.int32)
-        starts = start + jnp.arange(count, dtype=images.dtype) * length
-        return sampling.Bins(starts, length, samples)
+        starts = start + jnp.arange(parts, dtype=images.dtype) * length
+        return sampling.Bins(starts, length, masked(samples, count))
 
     left, top, right, bottom = jnp.split(boxes - 0.5 * aligned, 4, 1)
     rows, columns = bins(top, bottom, grid[0]), bins(left, right, grid[1])

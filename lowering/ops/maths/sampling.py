@@ -10,6 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from opcompiler.lowering.core.checks import is_symbolic
+from opcompiler.lowering.core.context import tuned_for
+
+_BLOCK = 16  # Regions, whose sums stay in a processor's cache.
+
 
 def at(images: Array, members: Array, places: Sequence[Array]) -> Array:
     """The pixels of `images[members]` at whole `places` on each axis, and 0 outside the image."""
@@ -60,17 +65,45 @@ def _summed(rows: Bins, columns: Bins, term: Callable[[Array], Array]) -> Array:
     return total
 
 
-@jax.custom_vjp
 def bin_means(images: Array, members: Array, rows: Bins, columns: Bins) -> Array:
     """The mean of each bin's samples, as [regions, rows, columns, channels].
 
     A sample within a pixel of the image is moved onto its edge, and one farther out is 0. The
     number of samples may hang on the data, so the gradient, of `images` only, is a second loop.
     """
+    in_blocks = tuned_for("cpu") and not is_symbolic(members.size) and members.size > 2 * _BLOCK
+    means: Array = _bin_means(in_blocks, images, members, rows, columns)
+    return means
+
+
+def _means(images: Array, members: Array, rows: Bins, columns: Bins) -> Array:
     return _summed(rows, columns, lambda turn: _sample(members, rows, columns, turn, images))
 
 
-def _scatter(saved: Any, cotangent: Array) -> tuple[Array, None, None, None]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _bin_means(in_blocks: bool, images: Array, members: Array, rows: Bins, columns: Bins) -> Array:
+    """A block takes only the samples that it needs, and those past the last sample are skipped."""
+    if not in_blocks:
+        return _means(images, members, rows, columns)
+
+    def add_block(number: Array, means: Array) -> Array:
+        # The last block may overlap the one before it, as both calls clamp its start.
+        block = functools.partial(
+            lax.dynamic_slice_in_dim, start_index=number * _BLOCK, slice_size=_BLOCK
+        )
+        part = _means(images, *jax.tree.map(block, (members, rows, columns)))
+        return lax.dynamic_update_slice_in_dim(means, part, number * _BLOCK, 0)
+
+    sampled = (rows.samples * columns.samples)[:, 0] > 0
+    end = jnp.where(sampled, jnp.arange(members.size, dtype=jnp.int32) // _BLOCK + 1, 0).max()
+    shape = (*rows.starts.shape, columns.starts.shape[1], images.shape[-1])
+    means: Array = lax.fori_loop(
+        jnp.zeros_like(end), end, add_block, jnp.zeros(shape, images.dtype)
+    )
+    return means
+
+
+def _scatter(in_blocks: bool, saved: Any, cotangent: Array) -> tuple[Array, None, None, None]:
     images, members, rows, columns = saved
 
     def term(turn: Array) -> Any:
@@ -80,4 +113,4 @@ def _scatter(saved: Any, cotangent: Array) -> tuple[Array, None, None, None]:
     return _summed(rows, columns, term), None, None, None
 
 
-bin_means.defvjp(lambda *inputs: (bin_means(*inputs), inputs), _scatter)
+_bin_means.defvjp(lambda *inputs: (_bin_means(*inputs), inputs[1:]), _scatter)

@@ -92,7 +92,8 @@ def roi_align(
     """
     boxes, members = _regions(x, rois, counts, offsets, pooled_height, pooled_width)
     boxes, grid = boxes * constant(spatial_scale, x.dtype), (pooled_height, pooled_width)
-    means = regions.means(jnp.moveaxis(x, 1, -1), members, boxes, grid, sampling_ratio, aligned)
+    images, count = jnp.moveaxis(x, 1, -1), ragged.count_of(rois)
+    means = regions.means(images, members, boxes, count, grid, sampling_ratio, aligned)
     return _per_box(rois, jnp.moveaxis(means, -1, 1))
 
 

@@ -3,7 +3,7 @@
 import dialects
 import numpy as np
 import pytest
-from case_format import cases_of
+from case_format import array, cases_of
 from helpers import over
 
 import opcompiler as oc
@@ -128,3 +128,12 @@ def test_every_op_has_a_case():
     tested = {op["type"] for case in VALID for op in case["ops"]}
     tested |= {*RANDOM_FILLS, *NEEDS_A_GPU_IN_CAFFE2}
     assert ours == {f"caffe2.{name}" for name in tested}
+
+
+def test_many_rois_are_pooled_as_each_would_be():
+    """On a CPU they go in blocks, of which the last overlaps the one before it."""
+    (case,) = (x for x in VALID if x["id"] == "RoIAlign/aligned")
+    (x, rois), want = map(array, case["feeds"].values()), array(case["expect"]["y0"])
+    picks = np.sort(np.arange(53) % len(rois))
+    (got,) = run("RoIAlign", x, rois[picks], **case["ops"][0]["args"])
+    np.testing.assert_allclose(got, want[picks], 1e-4, 1e-5)
