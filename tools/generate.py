@@ -111,7 +111,8 @@ def layers_stub():
     layers, imports, definitions = oc.fluid.layers, [], []
     for name in layers.__all__:
         layer = inspect.unwrap(getattr(layers, name))
-        homes = (x for x in layers._MODULES if inspect.unwrap(getattr(x, name, len)) is layer)
+        exporters = (x for x in layers._MODULES if name in x.__all__)
+        homes = (x for x in exporters if inspect.unwrap(getattr(x, name)) is layer)
         if home := next(homes, None):
             imports.append(f"from {home.__name__} import {name}")
             continue

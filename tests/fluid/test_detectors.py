@@ -21,7 +21,7 @@ def plain_starts(monkeypatch):
 @pytest.mark.parametrize(
     "source",
     [x for x in scripts.CALLS if any(name in x for name in LAYERS_OF_SEVERAL_OPS)],
-    ids=lambda source: source[:24],
+    ids=lambda source: next(name for name in LAYERS_OF_SEVERAL_OPS if name in source),
 )
 def test_a_call_gives_what_it_does_in_paddle(source):
     scripts.check(source)

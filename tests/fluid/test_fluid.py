@@ -44,7 +44,8 @@ def test_signatures_begin_with_paddles():
             continue
         compared += 1
         differing += [] if f"{ours},".startswith(f"{theirs},") else [path]
-    assert differing == ["layers.create_global_var"]  # Always persistable, and says so.
+    # The first spells out its one keyword. The second is always persistable, and says so.
+    assert differing == ["io.compose", "layers.create_global_var"]
     assert compared > 280
 
 
@@ -54,9 +55,10 @@ def test_every_row_of_the_table_is_a_layer_that_is_called():
     callers = [*paths.ROOT.glob("tests/record/fluid_*.py"), *paths.ROOT.glob("tests/fluid/*.py")]
     used = " ".join([*scripts.calls(), *(path.read_text("utf-8") for path in callers)])
     control_flow = set(oc.layers.control_flow.__all__)
-    assert set(L.__all__) - set(re.findall(r"(\w+)\(", used)) - control_flow <= {
+    assert set(L.__all__) - set(re.findall(r"(?<=\bL\.)\w+|\w+(?=\()", used)) - control_flow <= {
         *oc.layers.__all__,
         "multiclass_nms2",  # Under detection_output.
+        *("Decoder", "DecodeHelper"),  # Only bases.
     }
 
 

@@ -8,7 +8,7 @@ from opcompiler.building import arguments
 from opcompiler.building.layer_helper import LayerHelper
 from opcompiler.building.variable import Variable
 from opcompiler.fluid.layers._building import size_of
-from opcompiler.fluid.layers._detection import ONE_OP, prior_box
+from opcompiler.fluid.layers._detection import prior_box
 from opcompiler.fluid.layers._images import conv2d
 from opcompiler.fluid.layers._table import LAYERS
 from opcompiler.layers._base import append, as_list, op
@@ -117,9 +117,9 @@ def ssd_loss(
     matches in the batch.
     """
     arguments.choice(mining_type, "mining_type", ["max_negative"])
-    assign = ONE_OP["target_assign"]
+    assign = LAYERS["target_assign"]
     overlaps = layers.iou_similarity(gt_box, prior_box)
-    matches, overlaps = ONE_OP["bipartite_match"](overlaps, match_type, overlap_threshold)
+    matches, overlaps = LAYERS["bipartite_match"](overlaps, match_type, overlap_threshold)
 
     labels = layers.reshape(gt_label, [0, 1, 1])
     targets, _ = assign(labels, matches, mismatch_value=background_label)

@@ -150,7 +150,28 @@ sequence_softmax(input, use_cudnn=False, name=None)
 sequence_unpad(x, length, name=None)
 """
 
-LAYERS = dict(derive(_ACTIVATIONS + _ARITHMETIC + _TENSORS + _LOSSES + _IMAGES + _SEQUENCES))
+_DETECTION = """
+bipartite_match(dist_matrix, match_type=None, dist_threshold=None, name=None):
+    -> ColToRowMatchIndices ColToRowMatchDist
+box_decoder_and_assign(prior_box, prior_box_var, target_box, box_score, box_clip, name=None):
+    -> DecodeBox OutputAssignBox
+generate_proposal_labels(rpn_rois, gt_classes, is_crowd, gt_boxes, im_info, batch_size_per_im=256,
+    fg_fraction=0.25, fg_thresh=0.25, bg_thresh_hi=0.5, bg_thresh_lo=0.0,
+    bbox_reg_weights=[0.1, 0.1, 0.2, 0.2], class_nums=None, use_random=True, is_cls_agnostic=False,
+    is_cascade_rcnn=False): -> Rois LabelsInt32 BboxTargets BboxInsideWeights BboxOutsideWeights
+polygon_box_transform(input, name=None)
+psroi_pool(input, rois, output_channels, spatial_scale, pooled_height, pooled_width, name=None)
+retinanet_detection_output(bboxes, scores, anchors, im_info, score_threshold=0.05, nms_top_k=1000,
+    keep_top_k=100, nms_threshold=0.3, nms_eta=1.0)
+sigmoid_focal_loss(x, label, fg_num, gamma=2.0, alpha=0.25)
+target_assign(input, matched_indices, negative_indices=None, mismatch_value=None, name=None):
+    MatchIndices=matched_indices NegIndices=negative_indices -> Out OutWeight
+yolov3_loss(x, gt_box, gt_label, anchors, anchor_mask, class_num, ignore_thresh, downsample_ratio,
+    gt_score=None, use_label_smooth=True, name=None, scale_x_y=1.0)
+"""
+
+_ROWS = _ACTIVATIONS, _ARITHMETIC, _TENSORS, _LOSSES, _IMAGES, _SEQUENCES, _DETECTION
+LAYERS = dict(derive("".join(_ROWS)))
 
 # `fluid.one_hot`, which unlike the layer keeps a last axis of size 1.
 OTHERS = dict(
