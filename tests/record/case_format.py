@@ -17,7 +17,7 @@ def cases_of(framework):
     patterns = {
         "paddle": ["paddle.jsonl", "recorded/*.jsonl"],
         "caffe2": ["caffe2*.jsonl"],
-        "tensorflow": ["tf1*.jsonl"],
+        "tensorflow": ["tf1*.jsonl", "tf2.jsonl"],
     }
     paths = [path for pattern in patterns[framework] for path in sorted(FOLDER.glob(pattern))]
     return [case for path in paths for case in read_cases(path)]

@@ -3,6 +3,7 @@
     PYTHON_WITH_THE_FRAMEWORK tests/record/record_extremes.py caffe2
 
 Record `paddle`, which is 2.6, before its other releases. They keep only what differs from it.
+Record `tensorflow` in both 1.15 and 2.15. Each keeps the results of the other's cases.
 """
 
 import argparse
@@ -27,4 +28,7 @@ if __name__ == "__main__":
     if release:
         usual = extremes.read(framework)
         results = {key: extremes.beyond(usual.get(key, {}), x) for key, x in results.items()}
+    elif name == "tensorflow":
+        known = {**extremes.read(name), **results}
+        results = {x["id"]: known[x["id"]] for x in cases_of(name) if x["id"] in known}
     extremes.write(name, results)

@@ -9,10 +9,9 @@ import functools
 import json
 
 import numpy as np
-import tensorflow as tf
+import tensorflow.compat.v1 as tf
 from case_format import FOLDER, array, tensor
 from google.protobuf import text_format
-from tensorflow.python.framework import op_def_registry
 
 random = np.random.RandomState(0)
 LAST_VERSION = {"TopK": 6, "BatchNormWithGlobalNormalization": 8}
@@ -31,9 +30,14 @@ def add_input(graph, feeds, value):
     return node
 
 
+def definition_of(op_type):
+    graph = tf.Graph()  # In TensorFlow 1, its method is private.
+    return (getattr(graph, "op_def_for_type", None) or graph._get_op_def)(op_type)
+
+
 def build(op_type, inputs, attrs):
     """A graph of one op, with no attribute left at its default. A tuple is a list of inputs."""
-    definition, graph, feeds = op_def_registry.get_registered_ops()[op_type], tf.GraphDef(), {}
+    definition, graph, feeds = definition_of(op_type), tf.GraphDef(), {}
     graph.versions.producer = LAST_VERSION.get(op_type, tf.GRAPH_DEF_VERSION)
     node = tf.NodeDef(name="op", op=op_type)
     for position, given in enumerate(inputs):
@@ -106,7 +110,9 @@ def record(case):
 
 
 def runnable(case):
-    return "graph" in case
+    """A case of TensorFlow 2 is recorded there, and any other in TensorFlow 1."""
+    is_new = case["source"].startswith("tensorflow 2")
+    return "graph" in case and is_new == tf.__version__.startswith("2")
 
 
 def sample(name, *inputs, outputs=None, grad=True, **attrs):
@@ -143,6 +149,33 @@ def with_gradient(case):
         return record({**case, "grad": {"of": of, "cotangent": cotangent, "expect": sources}})
     except (LookupError, NotImplementedError, ValueError, tf.errors.OpError):
         return case
+
+
+def frozen(name, function, *inputs, grad=True, transform=None):
+    """The case of a function of placeholders, whose first sizes are free. Bytes are a string."""
+    with tf.Graph().as_default() as graph, tf.Session() as session:
+        tf.set_random_seed(0)
+        feeds = {}
+        for x in inputs:
+            if isinstance(x, bytes):
+                feeds[tf.placeholder(tf.string, [], "in")] = np.frombuffer(x, np.uint8)
+            else:
+                feeds[tf.placeholder(x.dtype, [None, *x.shape[1:]][: x.ndim], "in")] = x
+        outputs = [tf.identity(y, "out") for y in tf.nest.flatten(function(*feeds))]
+        session.run(tf.global_variables_initializer())
+        ends = [[x.op.name for x in side] for side in (feeds, outputs)]
+        kept = tf.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ends[1])
+    kept = transform(kept, *ends) if transform else kept
+    case = record(
+        {
+            "id": name,
+            "source": f"tensorflow {tf.__version__}",
+            "graph": text_format.MessageToString(kept, as_one_line=True),
+            "feeds": {x.name: tensor(value) for x, value in feeds.items()},
+            "fetch": [y.name for y in outputs],
+        }
+    )
+    return with_gradient(case) if grad else case
 
 
 def noise(*shape, low=-2, high=2):

@@ -3,42 +3,14 @@
 PYTHON_WITH_TENSORFLOW tests/record/tf1_layers.py
 """
 
+import functools
 import io
 import wave
 
 import numpy as np
 import tensorflow as tf
-from case_format import tensor
-from google.protobuf import text_format
-from replay_tf1 import floats, ints, noise, random, record, sample, with_gradient, write
+from replay_tf1 import floats, frozen, ints, noise, random, sample, write
 from tensorflow.tools.graph_transforms import TransformGraph
-
-
-def frozen(name, function, *inputs, grad=True, transforms=()):
-    """The case of a function of placeholders, whose first sizes are free. Bytes are a string."""
-    with tf.Graph().as_default() as graph, tf.Session() as session:
-        tf.set_random_seed(0)
-        feeds = {}
-        for x in inputs:
-            if isinstance(x, bytes):
-                feeds[tf.placeholder(tf.string, [], "in")] = np.frombuffer(x, np.uint8)
-            else:
-                feeds[tf.placeholder(x.dtype, [None, *x.shape[1:]][: x.ndim], "in")] = x
-        outputs = [tf.identity(y, "out") for y in tf.nest.flatten(function(*feeds))]
-        session.run(tf.global_variables_initializer())
-        ends = [[x.op.name for x in side] for side in (feeds, outputs)]
-        kept = tf.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ends[1])
-    kept = TransformGraph(kept, *ends, transforms) if transforms else kept
-    case = record(
-        {
-            "id": name,
-            "source": f"tensorflow {tf.__version__}",
-            "graph": text_format.MessageToString(kept, as_one_line=True),
-            "feeds": {x.name: tensor(value) for x, value in feeds.items()},
-            "fetch": [y.name for y in outputs],
-        }
-    )
-    return with_gradient(case) if grad else case
 
 
 def wav(samples, channels, width=2):
@@ -60,22 +32,21 @@ def quantization():
     yield sample("QuantizeAndDequantizeV2", x, 0.0, 0.0, num_bits=4)
     yield sample("QuantizeAndDequantizeV3", x, -1.0, 3.0, 3, signed_input=False)
 
-    def gradients(x, low, high):
-        y = tf.fake_quant_with_min_max_vars_per_channel(x, low, high)
-        y += tf.fake_quant_with_min_max_vars(x, low[0], high[0]) + tf.fake_quant_with_min_max_args(
-            x
-        )
-        return tf.gradients(y, [x, low, high], x + 1)
+    def gradients(x, lows, highs, low, high):
+        each = tf.fake_quant_with_min_max_vars_per_channel(x, lows, highs)
+        whole = tf.fake_quant_with_min_max_vars(x, low, high), tf.fake_quant_with_min_max_args(x)
+        return tf.gradients(tf.add_n([each, *whole]), [x, lows, highs, low, high], x + 1)
 
-    yield frozen("FakeQuant/gradient-graph", gradients, x, *bounds, grad=False)
+    ends = (bound[0, ...] for bound in bounds)
+    yield frozen("FakeQuant/gradient-graph", gradients, x, *bounds, *ends, grad=False)
 
     def there_and_back(x):
         pairs = (tf.qint8, "MIN_COMBINED"), (tf.qint8, "SCALED"), (tf.quint16, "MIN_FIRST")
         return [tf.dequantize(*tf.quantize(x, -3.0, 6.0, t, mode), mode) for t, mode in pairs]
 
     yield frozen("QuantizeV2/there-and-back", there_and_back, x, grad=False)
-    transforms = ["quantize_weights(minimum_size=4)"]
-    yield frozen("Dequantize/weights", tf.layers.Dense(2), x, transforms=transforms)
+    transform = functools.partial(TransformGraph, transforms=["quantize_weights(minimum_size=4)"])
+    yield frozen("Dequantize/weights", tf.layers.Dense(2), x, transform=transform)
 
 
 def audio():

@@ -24,6 +24,7 @@ from opcompiler.lowering.core.context import HostArray, Wait, static_value
 Ints: TypeAlias = Sequence[int]
 Layout: TypeAlias = Literal["NHWC", "NCHW"]
 
+FLOAT32: DType = np.dtype("float32")
 INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
 

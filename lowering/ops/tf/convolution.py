@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from opcompiler.lowering.core.checks import (
     Size,
     at_least,
+    is_free,
     require,
     require_rank,
     require_same_dtype,
@@ -16,7 +17,7 @@ from opcompiler.lowering.core.checks import (
 )
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import TF
-from opcompiler.lowering.ops.maths import convolution, pooling
+from opcompiler.lowering.ops.maths import convolution, gathering, pooling
 from opcompiler.lowering.ops.maths.windows import Padding, extent, positions, same_padding
 from opcompiler.lowering.ops.tf.conventions import Ints, Layout, fixed_value, sizes_from
 from opcompiler.lowering.ops.tf.images import resize_bilinear
@@ -72,10 +73,12 @@ def _geometry(
     explicit: Ints,
     layout: str,
     dilations: Ints,
+    groups: int = 1,
 ) -> _Geometry:
     require(len(shape) == len(layout), f"the input has rank {len(shape)}, expected {len(layout)}")
     require_rank(filters, len(layout), "filters")
-    require_size(shape[layout.index("C")], filters.shape[-2], "the number of input channels")
+    channels = groups * filters.shape[-2]
+    require_size(shape[layout.index("C")], channels, "the number of input channels")
     strides, dilations = (
         _spatial(strides, layout, "strides"),
         _spatial(dilations, layout, "dilations"),
@@ -115,6 +118,17 @@ def _convolve(x: Array, filters: Array, geometry: _Geometry, groups: int, layout
     )
 
 
+def _groups(x: Array, filters: Array, layout: str) -> int:
+    if x.ndim != 4 or filters.ndim != 4:
+        return 1
+    sizes = channels, each, outputs = x.shape[layout.index("C")], *filters.shape[-2:]
+    if any(map(is_free, sizes)) or each == 0 or channels % each != 0 or channels == 0:
+        return 1
+    groups = int(channels // each)
+    require_size(outputs % groups, 0, f"the remainder of the output channels by {groups} groups")
+    return groups
+
+
 @TF.op("Conv2D", convolves=True)
 def conv2d(
     x: Float,
@@ -126,11 +140,15 @@ def conv2d(
     data_format: Layout = "NHWC",
     dilations: Ints = _UNDILATED,
 ) -> Array:
-    """Convolution by filters of [height, width, in, out]. SAME puts an odd pad at the end."""
+    """Convolution by filters of [height, width, in, out]. SAME puts an odd pad at the end.
+
+    As in TensorFlow 2, an input with several times `in` channels is convolved in that many groups.
+    """
+    groups = _groups(x, filters, data_format)
     geometry = _geometry(
-        x.shape, filters, strides, padding, explicit_paddings, data_format, dilations
+        x.shape, filters, strides, padding, explicit_paddings, data_format, dilations, groups
     )
-    return _convolve(x, filters, geometry, 1, data_format)
+    return _convolve(x, filters, geometry, groups, data_format)
 
 
 @TF.op("DepthwiseConv2dNative", convolves=True)
@@ -261,6 +279,23 @@ def _windows(
     axes, window = _spatial_axes(layout), _spatial(ksize, layout, "ksize")
     steps = _spatial(strides, layout, "strides")
     return axes, window, steps, _padding(scheme, [x.shape[a] for a in axes], window, steps)
+
+
+@TF.op("ExtractImagePatches")
+def patches(x: Number, *, ksizes: Ints, strides: Ints, rates: Ints, padding: Scheme) -> Array:
+    """Each window of pixels, flattened into the channels in the order row, column, channel."""
+    require_rank(x, 4, "x")
+    given = {"ksizes": ksizes, "strides": strides, "rates": rates}
+    window, steps, gaps = (_spatial(values, "NHWC", name) for name, values in given.items())
+    spans = list(map(extent, window, gaps))
+    amounts = _padding(padding, x.shape[1:3], spans, steps)
+    counts = list(map(positions, x.shape[1:3], spans, steps, amounts))
+    rows, columns = (
+        jnp.arange(counts[i])[:, None] * steps[i] + jnp.arange(window[i]) * gaps[i] for i in (0, 1)
+    )
+    padded = jnp.pad(x, [(0, 0), *amounts, (0, 0)])
+    taken = gathering.take(gathering.take(padded, columns, 2), rows, 1).swapaxes(2, 3)
+    return taken.reshape(x.shape[0], *counts, window[0] * window[1] * x.shape[3])
 
 
 @TF.op("MaxPool")

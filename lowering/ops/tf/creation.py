@@ -3,6 +3,7 @@
 Each run draws new numbers, which follow from the op's seeds and the program's `random_seed`.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -18,11 +19,12 @@ from opcompiler.lowering.core.checks import (
     require,
     require_rank,
     require_same_dtype,
+    require_shape,
 )
 from opcompiler.lowering.core.context import check, static_value, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import TF
-from opcompiler.lowering.ops.tf.conventions import INT64, count_from, sizes_from
+from opcompiler.lowering.ops.tf.conventions import FLOAT32, INT64, count_from, sizes_from
 
 
 def _require_scalars(**inputs: Array) -> None:
@@ -145,3 +147,33 @@ def multinomial(
     require_rank(logits, 2, "logits")
     sizes = count_from(num_samples, "num_samples"), logits.shape[0]
     return jax.random.categorical(_key(rng, seed, seed2), logits, 1, sizes).T.astype(output_dtype)
+
+
+@TF.op("StatelessRandomGetKeyCounter", outputs=["key", "counter"], ignores=["Tseed"])
+def key_and_counter(seed: Index) -> tuple[Array, Array]:
+    """What the stateless ops draw from. They are int64 here, and uint64 in TensorFlow."""
+    require_shape(seed, [2], "seed")
+    return jnp.zeros(1, jnp.int64), seed.astype(jnp.int64)
+
+
+def _key_from(key: Array, counter: Array) -> Array:
+    require_shape(key, [1], "key")
+    require_shape(counter, [2], "counter")
+    words = jax.lax.bitcast_convert_type(jnp.append(key, counter).astype(jnp.int64), jnp.uint32)
+    return functools.reduce(jax.random.fold_in, words.ravel(), jax.random.key(0))
+
+
+@TF.op("StatelessRandomUniformV2")
+def seeded_uniform(
+    shape: Index, key: Index, counter: Index, alg: Index, *, dtype: DType = FLOAT32
+) -> Array:
+    """`tf.RandomUniform`, whose numbers follow from the key and the counter alone."""
+    return uniform(shape, rng=_key_from(key, counter), dtype=dtype)
+
+
+@TF.op("StatelessRandomNormalV2")
+def seeded_normal(
+    shape: Index, key: Index, counter: Index, alg: Index, *, dtype: DType = FLOAT32
+) -> Array:
+    """`tf.RandomStandardNormal`, whose numbers follow from the key and the counter alone."""
+    return normal(shape, rng=_key_from(key, counter), dtype=dtype)

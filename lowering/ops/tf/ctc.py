@@ -22,6 +22,8 @@ from opcompiler.lowering.ops.maths import gathering
 
 _Labels: TypeAlias = tuple[int, ...]
 
+DECODED = ("decoded_indices", "decoded_values", "decoded_shape", "log_probability")
+
 
 def _require_sequences(logits: Array, lengths: Array) -> None:
     require_rank(logits, 3, "logits")
@@ -33,7 +35,7 @@ def _require_sequences(logits: Array, lengths: Array) -> None:
     check(longest <= jnp.asarray(steps), message, longest)
 
 
-@TF.op("CTCGreedyDecoder", outputs=["indices", "values", "shape", "log_probability"])
+@TF.op("CTCGreedyDecoder", outputs=DECODED)
 def greedy_decoder(
     logits: Float, sequence_length: Index, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> tuple[Array, Array, Array, Array]:

@@ -4,20 +4,24 @@ import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import lax
+from jax import core, lax
 
 from opcompiler.lowering.core.checks import (
+    is_symbolic,
+    require,
     require_broadcast,
     require_min_rank,
     require_rank,
     require_same_dtype,
     require_shape,
     require_size,
+    scalar,
 )
-from opcompiler.lowering.core.context import check
+from opcompiler.lowering.core.context import check, static_value
 from opcompiler.lowering.core.registry import Array, Index, Number
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import summation
+from opcompiler.lowering.ops.tf.conventions import fixed_value
 
 
 @TF.op("BatchMatMulV2")
@@ -80,6 +84,42 @@ def matrix_diagonals(x: Array) -> Array:
     """The diagonal of each matrix in the last two axes."""
     require_min_rank(x, 2, "x")
     return x.diagonal(axis1=-2, axis2=-1)
+
+
+def _require_main_diagonal(k: Array) -> None:
+    require(not fixed_value(k).any(), "only the main diagonal is implemented, for which k is 0")
+
+
+@TF.op("MatrixDiagV2", "MatrixDiagV3", ignores=["align"])
+def padded_diagonal_matrices(
+    x: Array, k: Index, num_rows: Index, num_cols: Index, padding_value: Array
+) -> Array:
+    """Matrices with x on the main diagonal. A size of -1 is the least that will do."""
+    _require_main_diagonal(k)
+    require_min_rank(x, 1, "x")
+    sizes = [static_value(scalar(size, "a size")).item() for size in (num_rows, num_cols)]
+    sizes = [x.shape[-1] if not is_symbolic(size) and size == -1 else size for size in sizes]
+    blank = jnp.broadcast_to(lax.stop_gradient(padding_value), (*x.shape[:-1], *sizes))
+    return with_diagonals(blank, x)
+
+
+@TF.op("MatrixDiagPartV2", "MatrixDiagPartV3", ignores=["align"])
+def chosen_diagonals(x: Array, k: Index, padding_value: Array) -> Array:
+    """`tf.MatrixDiagPart`, for a k of 0."""
+    _require_main_diagonal(k)
+    return matrix_diagonals(x)
+
+
+@TF.op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", ignores=["align"])
+def with_diagonals(x: Array, diagonal: Array, k: Index | None = None) -> Array:
+    """The matrices with another main diagonal."""
+    if k is not None:
+        _require_main_diagonal(k)
+    require_same_dtype(x, diagonal)
+    require_min_rank(x, 2, "x")
+    require_shape(diagonal, [*x.shape[:-2], core.min_dim(*x.shape[-2:])], "diagonal")
+    places = jnp.arange(diagonal.shape[-1])
+    return x.at[..., places, places].set(diagonal)
 
 
 @TF.op("Diag")

@@ -67,12 +67,13 @@ def _fake_quantized(
     step = _over(high - low, last - first)
     zero = lax.round(jnp.clip(first - _over(low, step), first, last))
     bottom, top = rounded((first - zero) * step), rounded((last - zero) * step)
-    above = jnp.clip(x, bottom, top) - bottom
+    above = jnp.maximum(jnp.minimum(x, top), bottom) - bottom  # In this order if the bounds cross.
     levels = jnp.floor(
         (rounded(above * _over(1, step)) if by_reciprocal else _over(above, step)) + 0.5
     )
     unset = (low == 0) & (high == 0)  # As a variable's range is before training.
-    straight_through = jnp.where(x < bottom, low, jnp.where(x > top, high, x))
+    clipped = jnp.where(x < bottom, low, 0) + jnp.where(x > top, high, 0)
+    straight_through = jnp.where((bottom <= x) & (x <= top), x, 0) + clipped
     return with_gradient_of(
         jnp.where(unset, x, straight_through), jnp.where(unset, 0, rounded(levels * step) + bottom)
     )
@@ -145,7 +146,8 @@ def _register_gradient(name: str, function: Callable[..., Array]) -> None:
         return _pulled_back(forward, gradients, x, min, max)
 
     gradient.__doc__ = f"The gradients of `tf.{name}`."
-    TF.op(f"{name}Gradient", outputs=["of_x", "of_min", "of_max"])(gradient)
+    outputs = ["backprops_wrt_input", "backprop_wrt_min", "backprop_wrt_max"]
+    TF.op(f"{name}Gradient", outputs=outputs)(gradient)
 
 
 _register_gradient("FakeQuantWithMinMaxVars", fake_quantize_by_inputs)

@@ -25,7 +25,7 @@ from opcompiler.lowering.core.checks import (
     require_shape,
     require_size,
 )
-from opcompiler.lowering.core.context import static_value, types_only
+from opcompiler.lowering.core.context import check, static_value, types_only
 from opcompiler.lowering.core.registry import Array, Flag, Index
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.tf.conventions import (
@@ -138,6 +138,25 @@ def tile(x: Array, multiples: Index) -> Array:
     """x, repeated whole along each axis."""
     require_shape(multiples, [x.ndim], "multiples")
     return jnp.tile(x, sizes_from(multiples, "multiples"))
+
+
+@TF.op("EnsureShape")
+def ensure_shape(x: Array, *, shape: tuple[int, ...] | None = None) -> Array:
+    """x, which must have that shape. A size of -1 allows any."""
+    if shape is not None:
+        require_shape(x, [None if size == -1 else size for size in shape], "x")
+    return x
+
+
+@TF.op("BroadcastArgs")
+def broadcast_shapes(a: Index, b: Index) -> Array:
+    """The shape that two shapes broadcast to."""
+    require_same_dtype(a, b)
+    require_rank(a, 1, "a")
+    require_rank(b, 1, "b")
+    a, b = (jnp.pad(x, (max(a.size, b.size) - x.size, 0), constant_values=1) for x in (a, b))
+    check((a == b) | (a == 1) | (b == 1), "the shapes do not broadcast")
+    return jnp.where(a == 1, b, a)
 
 
 @TF.op("BroadcastTo")

@@ -1,4 +1,4 @@
-"""TensorFlow's ops against values, gradients and refusals from 1.15; see cases/README.md."""
+"""The `tf` ops against values, gradients and refusals from TensorFlow; see cases/README.md."""
 
 import re
 
@@ -22,6 +22,9 @@ TESTED_BY_DISTRIBUTION = {
     "RandomStandardNormal",
     "RandomUniform",
     "RandomUniformInt",
+    "StatelessRandomGetKeyCounter",
+    "StatelessRandomNormalV2",
+    "StatelessRandomUniformV2",
     "TruncatedNormal",
 }
 
@@ -70,6 +73,19 @@ def test_random_floats(op_type, bounds, mean, deviation):
     assert bounds[0] <= x.min() < x.max() < bounds[1]
     np.testing.assert_allclose([x.mean(), x.std()], [mean, deviation], atol=0.025)
     assert not np.array_equal(x, again)
+
+
+@pytest.mark.parametrize(("kind", "moments"), [("Uniform", (0.5, 12**-0.5)), ("Normal", (0, 1))])
+def test_stateless_numbers_follow_from_the_seed(kind, moments):
+    block = oc.default_main_program().global_block()
+    parts = [block.create_var(name) for name in ("key", "counter")]
+    seed, shape = oc.data("seed", [2], "int64"), oc.layers.fill_constant([1], "int32", 9000)
+    block.append_op("tf.StatelessRandomGetKeyCounter", {"_": [seed]}, {"_": parts})
+    y = append(f"StatelessRandom{kind}V2", shape, *parts, oc.layers.fill_constant([], "int32", 3))
+    seeds = [1, 2], [1, 2], [1, 2 + 2**32]
+    x, same, other = (oc.Executor().run(feed={"seed": x}, fetch_list=[y])[0] for x in seeds)
+    np.testing.assert_allclose([x.mean(), x.std()], moments, atol=0.04)
+    assert x.tolist() == same.tolist() != other.tolist()
 
 
 def test_random_integers_leave_out_maxval():
