@@ -52,14 +52,16 @@ def checkpoint(tmp_path):
         ("served", ["size"], ["scores"]),
         ("estimator", ["size"], ["scores"]),
         ("keras", ["ids"], ["y"]),
+        ("while", ["x"], ["loss"]),
     ],
 )
-def test_a_model_runs_as_loaded_and_from_our_own_file(name, feeds, fetches, tmp_path):
-    model = oc.load(DATA / name)
-    oc.save(model, tmp_path / "model.oc")
-    for loaded in (model, oc.load(tmp_path / "model.oc")):
-        assert (loaded.feed_names, loaded.fetch_names) == (feeds, fetches)
-        assert_as_recorded(loaded, name)
+def test_a_model_runs_from_our_own_file(name, feeds, fetches, tmp_path):
+    original = oc.load(DATA / name)
+    oc.save(original, tmp_path / "model.oc")
+    model = oc.load(tmp_path / "model.oc")
+    assert str(model.program) == str(original.program)
+    assert (model.feed_names, model.fetch_names) == (feeds, fetches)
+    assert_as_recorded(model, name)
     assert audit(DATA / name).supported
 
 
@@ -79,9 +81,9 @@ def test_what_tensorflow_trained_is_trained_here(name):
 
 def test_a_variable_is_assigned_only_in_the_branch_that_is_taken():
     model, feed = oc.load(DATA / "checkpoint"), recorded("checkpoint", "feed")
+    untrained, after = recorded("checkpoint", "expect")["y"], recorded("checkpoint", "after")
     for _ in range(2):
-        assert_as_recorded(model, "checkpoint")
-    after = recorded("checkpoint", "after")
+        assert_gives(model, feed, {"y": untrained})
     assert_gives(model, feed | {"train": True}, {"y": after["y"]})
     assert_close(model.scope["mean"], after["mean"])
 
@@ -131,12 +133,44 @@ def test_signatures_and_tags_choose_what_is_loaded():
         model = oc.load(DATA / "served", **choice)
         assert (model.feed_names, model.fetch_names) == (["value"], ["negated"])
     assert model.run({"value": 2.0}) == model.run({"Placeholder:0": 2.0}, ["Neg:0"]) == [-2]
-    with pytest.raises(oc.Error, match=r"its signatures are \['negate', 'serving_default'\]"):
+    with pytest.raises(oc.Error, match=r"its signatures are \['negate', 'parsed', 'serv"):
         oc.load(DATA / "served", signature="predict")
     with pytest.raises(oc.Error, match=r"no graph tagged \['train'\]"):
         oc.load(DATA / "served", tags="train")
     with pytest.raises(oc.Error, match="only a SavedModel has"):
         oc.load(DATA / "checkpoint", tags="serve")
+
+
+def test_an_input_that_is_no_placeholder_is_fed_by_its_key():
+    model = oc.load(DATA / "served", signature="parsed")
+    assert model.feed_names == ["size"]
+    assert_as_recorded(model, "served")
+
+
+def test_the_fields_of_a_graph_may_come_in_any_order(tmp_path):
+    content = (DATA / "flow" / "saved_model.pb").read_bytes()
+    graph = schema.SavedModel.FromString(content).meta_graphs[0]
+    first = schema.MetaGraphDef(object_graph_def=graph.object_graph_def).SerializeToString()
+    graph.ClearField("object_graph_def")
+    # A bytes field with the number of `meta_graphs` keeps the order.
+    field = schema.NodeDef().attr["any"]
+    field.s = first + graph.SerializeToString()
+    folder = shutil.copytree(DATA / "flow", tmp_path / "flow")
+    (folder / "saved_model.pb").write_bytes(content[:2] + field.SerializeToString())
+    assert oc.load(folder).feed_names == ["n", "x"]
+
+
+def test_a_frozen_loop_keeps_tensorflows_types(tmp_path):
+    def entering(graph):
+        ops = {node.name: node.op for node in graph.node}
+        enters = (node for node in graph.node if node.op == "Enter")
+        return {x.attr["T"].type for x in enters if ops.get(x.input[0]) == "TensorArrayV3"}
+
+    frozen = oc.strip_unused(oc.load(DATA / "checkpoint"), ["ids"], ["rnn/transpose_1"])
+    oc.tf.write_graph(frozen, tmp_path, "frozen.pb", as_text=False)
+    written = schema.GraphDef.FromString((tmp_path / "frozen.pb").read_bytes())
+    original = schema.MetaGraphDef.FromString((DATA / "checkpoint" / META).read_bytes()).graph_def
+    assert entering(written) == entering(original) == {schema.TYPE_NAMES.index("resource")}
 
 
 def flipped(content):
@@ -147,6 +181,7 @@ def flipped(content):
     ("name", "change", "cause"),
     [
         (SHARD, flipped, r"00003: the checksum of \S+ does not match"),
+        (SHARD, lambda content: flipped(content[::-1])[::-1], "checksum of table/Momentum"),
         (SHARD, lambda content: content[:-1], "00003: the shard is truncated"),
         (SHARD, None, "00003: this shard of the checkpoint's values is missing"),
         (SHARD, lambda _: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),

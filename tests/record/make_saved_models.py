@@ -73,9 +73,11 @@ def served():
     weight = tf.Variable([2.0, 3.0], name="weight")
     offset = tf1.Variable(0.0, False, [tf1.GraphKeys.LOCAL_VARIABLES], name="offset")
     start, y, z = offset.assign(weight[1] * 10), x * weight + offset, tf1.placeholder("float32")
+    tf.square(y, "scores")  # It is named as the key of another tensor.
     define = tf1.saved_model.predict_signature_def
     signatures = {
         "serving_default": define({"inputs": examples}, {"scores": y, "classes": tf.as_string(y)}),
+        "parsed": define({"size": x}, {"scores": y}),
         "negate": define({"value": z}, {"negated": -z}),
     }
     builder = tf1.saved_model.Builder(fresh("served"))
@@ -85,10 +87,11 @@ def served():
         session.run(start)
         example = tf.train.Example()
         example.features.feature["size"].float_list.value[:] = [1, 5]
-        scores = session.run(y, {examples: [example.SerializeToString()]})
+        feed = {examples: [example.SerializeToString()]}
+        expect = session.run({"scores": y, "scores:0": "scores:0"}, feed)
     builder.add_meta_graph(["serve", "gpu"], {"serving_default": signatures["negate"]})
     builder.save()
-    record("served", feed={"size": np.float32([[1, 5]])}, expect={"scores": scores})
+    record("served", feed={"size": np.float32([[1, 5]])}, expect=expect)
 
 
 def estimator():
@@ -160,11 +163,14 @@ def flow():
         pushed = raw.TensorListResize(input_handle=pushed, size=2)
         moments = {"mean": x[0], "variance": x[1] ** 2, "exponential_avg_factor": 0.25}
         norm = raw.FusedBatchNormV3(x=x[None, None], scale=x[0], offset=x[1], **moments)
+        logits = {"inputs": x[:, None], "sequence_length": [2]}
         return {
             **{"before": before, "after": root.total + 0, "turns": root.count + 0},
             **{"rows": rows.stack(), "joined": rows.concat(), "size": rows.size()},
             **{"gathered": sparse.gather([0, 3]), "averages": tf.stack(norm[1:3])},
             "pushed": raw.TensorListStack(input_handle=pushed, **shape),
+            "decoded": raw.CTCBeamSearchDecoder(**logits, beam_width=2, top_paths=2)[1][1],
+            "greedy": raw.CTCGreedyDecoder(**logits).log_probability,
             "top": tf.math.top_k(x, index_type=tf.int64).indices,
         }
 
@@ -172,6 +178,19 @@ def flow():
     function, feed = tf.function(run, input_signature=specs), {"x": noise(2, 2), "n": np.int32(4)}
     export("flow", root, function)
     record("flow", feed=feed, expect=function(**feed), after=function(**feed))
+
+
+def while_checkpoint():
+    """A training graph of TensorFlow 2, whose While keeps values for its gradient."""
+    x, weight = tf1.placeholder("float32", [None], "x"), tf.Variable(0.5, name="weight")
+    y = tf.while_loop(lambda x: True, lambda x: [x * weight], [x], maximum_iterations=3)[0]
+    loss = tf.reduce_sum(y, name="loss")
+    tf1.train.GradientDescentOptimizer(0.1).minimize(loss)
+    with tf1.Session() as session:
+        session.run(weight.initializer)
+        tf1.train.Saver().save(session, f"{fresh('while')}/model", write_state=False)
+        feed = np.float32([1, 2])
+        record("while", feed={"x": feed}, expect={"loss": session.run(loss, {x: feed})})
 
 
 if __name__ == "__main__":
@@ -187,3 +206,5 @@ if __name__ == "__main__":
         tf.keras.utils.set_random_seed(1)
         keras()
         flow()
+        with tf.Graph().as_default():
+            while_checkpoint()

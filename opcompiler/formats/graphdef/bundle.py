@@ -40,7 +40,7 @@ class Bundle:
             header = decode(schema.BundleHeader, self._entries.pop(b"", b""))
             if header.num_shards < 1 or header.endianness:
                 raise InvalidValueError("this is not the index of a little-endian checkpoint")
-        self._count = header.num_shards
+        self._count, self._unread = header.num_shards, dict.fromkeys(self._entries)
         for number in range(self._count):
             if not (shard := self._shard(number)).is_file():
                 raise MissingFileError(f"{shard}: this shard of the checkpoint's values is missing")
@@ -61,6 +61,15 @@ class Bundle:
         except (ValueError, IndexError):
             raise InvalidValueError(f"{self.index}: {key} has no part {part!r}") from None
 
+    def check_unread(self) -> None:
+        """Verifies the numbers that the model has no use for, as TensorFlow's saver would."""
+        for stored in list(self._unread):
+            # The key of a slice has its variable's name between zeros.
+            key = schema.text_of(stored.lstrip(b"\0").partition(b"\0")[0])
+            entry = self._entry(stored, key)
+            if not entry.slices and schema.is_numeric(schema.type_name(entry.dtype)):
+                self._stored(key, entry)
+
     def _shard(self, number: int) -> Path:
         return self.index.with_suffix(f".data-{number:05}-of-{self._count:05}")
 
@@ -68,6 +77,7 @@ class Bundle:
         with files.about(self.index):
             if stored not in self._entries:
                 raise InvalidValueError(f"the checkpoint has no value for {key}")
+            self._unread.pop(stored, None)
             return decode(schema.BundleEntry, self._entries[stored])
 
     def _type(self, key: str, entry: Any) -> tuple[np.dtype[Any], Shape]:

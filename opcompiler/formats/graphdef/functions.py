@@ -25,8 +25,15 @@ from opcompiler.formats.graphdef.nodes import (
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import DEEPEST, Attribute
 from opcompiler.lowering.core import registry
+from opcompiler.lowering.ops.tf.ctc import DECODED
 
 _MOST_NODES = 2**21  # That calls may add. Each function can call the next twice.
+_SLOTS = {
+    "Merge": ["output", "value_index"],
+    "Switch": ["output_false", "output_true"],
+    "TensorArrayConcatV3": ["value", "lengths"],
+}
+"""TensorFlow's names for outputs, where they are not those of an op here."""
 
 
 def read_nodes(graph: Any) -> dict[str, Node]:
@@ -163,6 +170,10 @@ class _Inliner:
         """The position among a node's outputs at which a slot starts."""
         if message.op in self._functions:
             slots = [x.name.lower() for x in self._functions[message.op].signature.output_arg]
+        elif message.op == "CTCBeamSearchDecoder" and slot in DECODED:
+            return DECODED.index(slot) * int(message.attr["top_paths"].i)
+        elif message.op in _SLOTS:
+            slots = _SLOTS[message.op]
         elif definition := registry.registered().get(f"tf.{message.op}"):
             slots = [name.lower() for name in definition.outputs]
         elif message.op == "ParseExampleV2" and slot == "dense_values":
@@ -170,7 +181,9 @@ class _Inliner:
         else:  # An op that cannot run needs only a place for each.
             slots = seen
             seen += {slot.lower()} - {*seen}
-        return slots.index(slot.lower()) if slot.lower() in slots else 0
+        if len(slots) > 1 and slot.lower() not in slots:
+            raise InvalidValueError(f"{message.name} has no output {slot!r}, only {slots}")
+        return slots.index(slot.lower()) if len(slots) > 1 else 0
 
     def _if(
         self,

@@ -12,7 +12,8 @@ _STEP = re.compile(r"(.*)-(\d+)\.index")
 _SIZE = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 # What describes a graph starts with a list of ops, the first of which starts with its name.
 _META_GRAPH = re.compile(rb"\x0a%b\x12%b\x0a%b\x0a[\x01-\x7f][A-Z_]" % ((_SIZE,) * 3))
-_SAVED_MODEL = re.compile(rb"\x08\x01\x12%b[\x0a\x12]" % _SIZE)
+# The version, and then a graph, whose seven fields may come in any order.
+_SAVED_MODEL = re.compile(rb"\x08\x01\x12%b[\x0a\x12\x1a\x22\x2a\x32\x3a]" % _SIZE)
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 
 

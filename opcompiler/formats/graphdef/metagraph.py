@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from opcompiler.ir import files
 from opcompiler.ir.archive import Archive
 from opcompiler.ir.dtypes import fits, format_type
 from opcompiler.ir.errors import InvalidValueError, MissingFileError
-from opcompiler.ir.program import Variable
+from opcompiler.ir.program import POSITIONAL, Variable
 from opcompiler.running.executor import Executor
 from opcompiler.running.scope import Scope
 
@@ -41,6 +42,7 @@ def read(path: Path, message_class: Any, index: Path | None, choice: Choice) -> 
     restored = [x for x in contents.program.list_vars() if x.name in model.saved]
     if bundle:
         state |= {x.name: _value(bundle, model.saved[x.name], x) for x in restored}
+        bundle.check_unread()
     elif restored or model.unsaved:
         check_format(index)
         raise MissingFileError(f"{index}: this index of the variables of {path.name} is missing")
@@ -106,10 +108,16 @@ class _Model:
                 "with tf.saved_model.save(model, folder, signatures=...)"
             )
         training.with_pipelines_as_inputs(nodes)
+        moved = signatures.free_keys(nodes, definition) if definition else {}
         feeds, fetches = signatures.named_ends(nodes, definition) if definition else ([], [])
-        kept = self._kept([*feeds, *fetches])
+        kept = self._kept([*feeds, *fetches], moved.values())
         nodes = checked(node for name, node in nodes.items() if name in kept)
         contents = reader.convert_nodes(nodes, reader.origin_in(path))
+        block = contents.program.global_block()
+        for old, new in moved.items():  # As a tensor, the name keeps its meaning.
+            if block.has_var(new):
+                tensor = block.create_var(f"{old}:0")
+                block.append_op("tf.Identity", {POSITIONAL: [new]}, {POSITIONAL: [tensor]})
         if self.saved:  # If not, the graph is frozen, and its constants are what it has learnt.
             trained = restoring.trainable(graph, self.saved)
             for variable in contents.program.all_parameters():
@@ -121,7 +129,7 @@ class _Model:
             feeds = [name for name in contents.feed_names if node_of(name) in needed]
         return dataclasses.replace(contents, feed_names=feeds, fetch_names=fetches)
 
-    def _kept(self, ends: list[str]) -> set[str]:
+    def _kept(self, ends: list[str], renamed: Iterable[str]) -> set[str]:
         graph, nodes = self._graph, self._nodes
         initializers = {
             name: f"{name}/Assign" for name, node in nodes.items() if node.op == "VariableV2"
@@ -129,7 +137,8 @@ class _Model:
         initializers |= restoring.listed(graph, "variables", "local_variables")
         initializers = {name: x for name, x in initializers.items() if x in nodes}
         slots = training.slots(nodes) | {x for x, y in self.saved.items() if y.is_an_optimizers}
-        named, restored = {node.name for node in graph.graph_def.node}, self.saved.keys() - slots
+        named = {*(node.name for node in graph.graph_def.node), *renamed}
+        restored = self.saved.keys() - slots
         kept = training.forward_part(nodes, named, restored, initializers.values(), ends)
         assignments = [x for x in self._init_assignments() if self._target(x) in kept]
         local = {name for name, _ in restoring.listed(graph, "local_variables")}

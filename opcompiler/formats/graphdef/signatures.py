@@ -2,16 +2,16 @@
 
 import dataclasses
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opcompiler.formats.graphdef import schema
 from opcompiler.formats.graphdef.nodes import (
     Node,
-    ancestors,
     index_of,
     node_of,
     output_name,
+    reached,
     texts,
 )
 from opcompiler.ir.dtypes import FREE
@@ -62,6 +62,25 @@ def tensor_in(nodes: Collection[str], name: str) -> str:
     return output_name(node, index_of(name))
 
 
+def free_keys(nodes: dict[str, Node], definition: Any) -> dict[str, str]:
+    """Renames the ops outside a signature that are named as its keys. Returns their new names."""
+    ends = [*definition.inputs.items(), *definition.outputs.items()]
+    listed = {node_of(info.name) for _, info in ends}
+    moved = {
+        key: f"{key}/_node"
+        for key, _ in ends
+        if key in nodes and key not in listed and nodes[key].op not in ("VariableV2", "Placeholder")
+    }
+    for old, new in moved.items():
+        nodes[new] = dataclasses.replace(nodes.pop(old), name=new)
+    for node in nodes.values() if moved else ():
+        node.inputs = [
+            output_name(moved.get(node_of(x), node_of(x)), index_of(x)) for x in node.inputs
+        ]
+        node.controls = [moved.get(name, name) for name in node.controls]
+    return moved
+
+
 def named_ends(nodes: dict[str, Node], definition: Any) -> tuple[list[str], list[str]]:
     """The feeds and fetches. Each is found by its key, unless that is taken, and as a tensor.
 
@@ -73,8 +92,9 @@ def named_ends(nodes: dict[str, Node], definition: Any) -> tuple[list[str], list
         for ends in (definition.inputs, definition.outputs)
     )
     fetches = [_output(nodes, key, info) for key, info in outputs.items()]
-    feeds = [_input(nodes, key, tensor_in(nodes, info.name)) for key, info in inputs.items()]
-    needed = ancestors(nodes, fetches)
+    feeds = [_input(nodes, key, info) for key, info in inputs.items()]
+    cut = set(map(node_of, feeds))
+    needed = reached(map(node_of, fetches), lambda x: [] if x in cut else nodes[x].sources)
     for parser in [x for x in nodes.values() if x.name in needed and x.op in _PARSERS]:
         feeds += _features(nodes, parser)
     return list(dict.fromkeys(feeds)), fetches
@@ -92,19 +112,30 @@ def _is_free(nodes: Collection[str], key: str) -> bool:
 
 
 def _output(nodes: dict[str, Node], key: str, info: Any) -> str:
+    return _copy(nodes, key, info) if _is_free(nodes, key) else tensor_in(nodes, info.name)
+
+
+def _redirect(nodes: dict[str, Node], tensors: Mapping[str, str]) -> None:
+    for node in nodes.values():
+        node.inputs = [tensors.get(name, name) for name in node.inputs]
+
+
+def _copy(nodes: dict[str, Node], key: str, info: Any) -> str:
     tensor = tensor_in(nodes, info.name)
-    if not _is_free(nodes, key):
-        return tensor
     nodes[key] = Node(key, "Identity", [tensor], [], {"T": schema.type_name(info.dtype)})
     if info.HasField("tensor_shape"):
         nodes[key].shapes = (schema.shape_of(info.tensor_shape),)
     return key
 
 
-def _input(nodes: dict[str, Node], key: str, tensor: str) -> str:
+def _input(nodes: dict[str, Node], key: str, info: Any) -> str:
+    tensor = tensor_in(nodes, info.name)
     node = nodes[node_of(tensor)]
-    if not _is_free(nodes, key) or node.op not in ("Placeholder", "PlaceholderWithDefault"):
+    if not _is_free(nodes, key) or node.op == "VariableV2":
         return tensor
+    if node.op not in ("Placeholder", "PlaceholderWithDefault"):  # To feed it is to cut the graph.
+        _redirect(nodes, {tensor: key})
+        return _copy(nodes, key, info)
     nodes[key] = dataclasses.replace(node, name=key)
     nodes[tensor] = Node(tensor, "PlaceholderWithDefault", [key], [], dict(node.attrs))
     return key
@@ -124,6 +155,5 @@ def _features(nodes: dict[str, Node], parser: Node) -> Sequence[str]:
                 name, "Placeholder", [], [], {"dtype": dtype, "shape": (FREE, *shape)}
             )
             fed[output_name(parser.name, 3 * sparse + index)] = name
-    for node in nodes.values():
-        node.inputs = [fed.get(name, name) for name in node.inputs]
+    _redirect(nodes, fed)
     return list(fed.values())

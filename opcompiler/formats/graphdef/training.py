@@ -97,8 +97,22 @@ def results(nodes: Nodes, unread: Collection[str], parameters: Collection[str]) 
     found = [x for x in unread if node_of(x) in fed and node_of(x) in learnt]
     found = [x for x in found if not _GRADIENT.match(x)]
     # A loop gives all that it carries, whether anyone wants it or not.
-    found = [x for x in found if nodes[node_of(x)].op != "Exit"] or found
+    found = [x for x in found if not _ends_a_loop(nodes, x)] or found
     return [x for x in found if node_of(x) not in blocked] or found
+
+
+def _ends_a_loop(nodes: Nodes, tensor: str) -> bool:
+    """Whether it is an Exit, or the copy that TensorFlow 2 makes of each output of a While."""
+    node = nodes[node_of(tensor)]
+    if (
+        node.op == "Identity"
+        and node.inputs
+        and node.name.startswith(f"{node_of(node.inputs[0])}/")
+    ):
+        node = nodes[node_of(node.inputs[0])]
+    if node.op == RESULTS and node.inputs:
+        node = nodes[node_of(node.inputs[0])]
+    return node.op == "Exit"
 
 
 def _operands(node: Node) -> list[str]:
@@ -137,4 +151,5 @@ def _backward(nodes: Nodes) -> Iterator[str]:
                 certain.add(match[1])
     for members in map(scopes.__getitem__, certain):
         if any(node.op in ("Switch", "Enter") or not _runs(node) for node in members):
-            yield from (node.name for node in members)
+            # The forward While reads the empty lists in which it keeps values for its gradient.
+            yield from (x.name for x in members if x.op not in ("Const", "EmptyTensorList"))

@@ -40,8 +40,9 @@ class Variables:
         }
         self.assigned = {name for name, _ in self._writes}
         for node in nodes.values():  # A handle is here the variable's value.
-            if node.is_reference and node.attrs.get("T") == "resource":
-                node.attrs["T"] = referent(nodes, node.name).attrs.get("dtype", "resource")
+            is_handle = node.is_reference and node.attrs.get("T") == "resource"
+            if is_handle and (target := referent(nodes, node.name)).op == "VariableV2":
+                node.attrs["T"] = target.attrs.get("dtype", "resource")
 
     def is_assigned_by(self, node: Node) -> bool:
         """Freezing a graph leaves assignments to constants, which so become variables again."""
