@@ -55,7 +55,7 @@ MESSAGES = {
 class Found(NamedTuple):
     program: Path
     format: Format
-    index: Path | None = None  # Of TensorFlow's checkpoint, if the path has chosen one.
+    checkpoint: Path | None = None  # The index of TensorFlow's, if the path has chosen one.
 
 
 def find(path: Path) -> Found:

@@ -134,4 +134,4 @@ def mfcc(
     energies = kinks.root(spectrogram.astype(jnp.float64)) @ filters
     angles = np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(count))
     cosines = np.sqrt(2 / bands) * np.cos(angles)
-    return (jnp.log(jnp.maximum(energies, _LEAST_ENERGY)) @ cosines).astype(spectrogram.dtype)
+    return jnp.dot(jnp.log(jnp.maximum(energies, _LEAST_ENERGY)), cosines).astype(spectrogram.dtype)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
+import numpy as np
 
 from opcompiler.lowering.core.checks import (
     Size,
@@ -291,7 +292,8 @@ def patches(x: Number, *, ksizes: Ints, strides: Ints, rates: Ints, padding: Sch
     amounts = _padding(padding, x.shape[1:3], spans, steps)
     counts = list(map(positions, x.shape[1:3], spans, steps, amounts))
     rows, columns = (
-        jnp.arange(counts[i])[:, None] * steps[i] + jnp.arange(window[i]) * gaps[i] for i in (0, 1)
+        jnp.arange(count, dtype=jnp.int32)[:, None] * step + np.arange(size, dtype=np.int32) * gap
+        for count, step, size, gap in zip(counts, steps, window, gaps, strict=True)
     )
     padded = jnp.pad(x, [(0, 0), *amounts, (0, 0)])
     taken = gathering.take(gathering.take(padded, columns, 2), rows, 1).swapaxes(2, 3)

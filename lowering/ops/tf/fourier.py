@@ -76,22 +76,27 @@ def _cropped(x: Array, sizes: Sequence[Size]) -> Array:
     return x
 
 
+def _fft(x: Array, kind: lax.FftType, lengths: Sequence[Size]) -> Array:
+    transformed: Array = lax.fft(x, kind, lengths)
+    return transformed
+
+
 def _register_transforms(suffix: str, rank: int, where: str) -> None:
     def forward(x: Complex) -> Array:
         require_min_rank(x, rank, "x")
-        return lax.fft(x, lax.FftType.FFT, x.shape[-rank:])
+        return _fft(x, lax.FftType.FFT, x.shape[-rank:])
 
     def inverse(x: Complex) -> Array:
         require_min_rank(x, rank, "x")
-        return lax.fft(x, lax.FftType.IFFT, x.shape[-rank:])
+        return _fft(x, lax.FftType.IFFT, x.shape[-rank:])
 
     def of_reals(x: Float, fft_length: Index) -> Array:
         lengths = _lengths(x, fft_length, rank)
-        return lax.fft(_cropped(x, lengths), lax.FftType.RFFT, lengths)
+        return _fft(_cropped(x, lengths), lax.FftType.RFFT, lengths)
 
     def to_reals(x: Complex, fft_length: Index) -> Array:
         *outer, last = lengths = _lengths(x, fft_length, rank)
-        return lax.fft(_cropped(x, [*outer, last // 2 + 1]), lax.FftType.IRFFT, lengths)
+        return _fft(_cropped(x, [*outer, last // 2 + 1]), lax.FftType.IRFFT, lengths)
 
     forward.__doc__ = f"The discrete Fourier transform over {where}."
     inverse.__doc__ = f"The inverse of `tf.FFT{suffix}`."

@@ -53,7 +53,7 @@ class Structurer:
     def ops(self) -> list[Operator]:
         """The outermost ops. They include those behind a Switch that no Merge follows."""
         consumed = {node_of(name) for node in self._nodes.values() for name in node.inputs}
-        targets = []
+        targets: list[str] = []
         for node in self._nodes.values():
             place = self._places[node.name]
             closed = (

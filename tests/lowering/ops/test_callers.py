@@ -10,6 +10,7 @@ from dialects import assert_matches, build, over_every_case
 import opcompiler as oc
 
 pytestmark = pytest.mark.sampled
+ON_THE_HOST = ("CTCBeamSearchDecoder",)
 ROWS_FROM_DATA = re.compile("(?i)nms|proposals|sequence_(unpad|slice|erase)|ctc_align")
 
 
@@ -37,7 +38,8 @@ def transformed(case, transform):
     try:
         results = transform(oc.compile(program, list(expected)), feed)
     except oc.Error as error:
-        if "depends on the data" not in str(error) or not has_sizes_from_data(case):
+        cause = "runs on the host" if case["id"] in ON_THE_HOST else "depends on the data"
+        if cause not in str(error) or not has_sizes_from_data(case):
             raise
     else:
         assert_matches(results, expected, case)
