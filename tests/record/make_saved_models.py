@@ -152,6 +152,9 @@ def flow():
         for i in tf.range(n):
             if i % 2 == 0:
                 root.count.assign_add(1)
+                root.total.scatter_sub(tf.IndexedSlices(x[1], tf.constant([1, 1])))
+                root.total.scatter_nd_update([[0]], x[0, :1])
+                tf.print("turn", i)
             else:
                 root.total.assign(root.total / 2 + x[0])
             x = tf.switch_case(i, [lambda: x + root.total, lambda: -x, lambda: x * x])  # noqa: B023

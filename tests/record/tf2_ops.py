@@ -46,6 +46,9 @@ def dense():
         return y, tf.raw_ops.MatrixDiagPartV2(input=square, k=0, padding_value=0), shape
 
     yield frozen("MatrixDiagV3/and-its-kin", diagonals, noise(2, 3))
+    boxes, scores = floats([0, 0, 2, 2], [2, 1, 0, 0], [0, 0, 2, 2.1]), floats(0.9, 0.8, 0.7)
+    options = {"pad_to_max_output_size": True, "grad": False}
+    yield sample("NonMaxSuppressionV5", boxes, scores, 4, 0.5, 0.0, 0.0, **options)
 
 
 if __name__ == "__main__":

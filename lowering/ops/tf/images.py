@@ -1,5 +1,6 @@
 """Resizing and cropping images, and choosing among boxes."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.context import check, static_value
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import TF
-from opcompiler.lowering.ops.maths import resizing, suppression
+from opcompiler.lowering.ops.maths import gathering, resizing, suppression
 from opcompiler.lowering.ops.tf.conventions import count_from
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))  # Added, it rounds halves up.
@@ -129,7 +130,12 @@ def crop_and_resize(
 
 
 def _suppress(
-    boxes: Array, scores: Array, most: Array, iou_threshold: Array, score_threshold: Array | None
+    boxes: Array,
+    scores: Array,
+    most: Array,
+    iou_threshold: Array,
+    score_threshold: Array | None,
+    is_too_much: Callable[[Array, Array], Array] = jnp.greater_equal,
 ) -> tuple[Array, Array]:
     require_shape(boxes, [None, 4], "boxes")
     require_shape(scores, boxes.shape[:1], "scores")
@@ -140,7 +146,7 @@ def _suppress(
     require(np.ndim(lowest) == 0, "score_threshold must be a scalar")
     most = jnp.where(most < 0, scores.size, most)
     return suppression.greedy(
-        boxes, scores, scores > lowest, most, lambda overlap: overlap >= iou_threshold
+        boxes, scores, scores > lowest, most, lambda overlap: is_too_much(overlap, iou_threshold)
     )
 
 
@@ -187,3 +193,32 @@ def counted_non_max_suppression(
     picks, count = _suppress(boxes, scores, max_output_size, iou_threshold, score_threshold)
     length = max_output_size if pad_to_max_output_size else count
     return _first(picks, count_from(length, "max_output_size")), count
+
+
+@TF.op(
+    "NonMaxSuppressionV5",
+    outputs=["selected_indices", "selected_scores", "valid_outputs"],
+    ignores=["T_threshold"],
+)
+def scored_non_max_suppression(
+    boxes: Float,
+    scores: Float,
+    max_output_size: Index,
+    iou_threshold: Float,
+    score_threshold: Float,
+    soft_nms_sigma: Float,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> tuple[Array, Array, Array]:
+    """`tf.NonMaxSuppressionV4` with the scores of the boxes. Soft suppression is refused.
+
+    As in TensorFlow 2, a box that overlaps by just the threshold stays.
+    """
+    check(soft_nms_sigma == 0, "soft suppression is not implemented, so soft_nms_sigma must be 0")
+    scores = lax.stop_gradient(scores)
+    picks, count = _suppress(
+        boxes, scores, max_output_size, iou_threshold, score_threshold, jnp.greater
+    )
+    length = max_output_size if pad_to_max_output_size else count
+    picks = _first(picks, count_from(length, "max_output_size"))
+    return picks, jnp.where(jnp.arange(picks.size) < count, gathering.take(scores, picks), 0), count

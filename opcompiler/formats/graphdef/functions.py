@@ -22,6 +22,7 @@ from opcompiler.formats.graphdef.nodes import (
     reached,
     read_node,
 )
+from opcompiler.formats.graphdef.rewriting import restated
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import DEEPEST, Attribute
 from opcompiler.lowering.core import registry
@@ -41,7 +42,7 @@ def read_nodes(graph: Any) -> dict[str, Node]:
     inliner = _Inliner(graph)
     for message in graph.node:
         inliner.add(read_node(message, graph.versions.producer, message.input), message, ())
-    nodes = checked(inliner.resolved())
+    nodes = checked(part for node in inliner.resolved() for part in restated(node))
     stand_ins.substitute(nodes)
     if len(nodes) == len(graph.node):
         return nodes
