@@ -2,6 +2,9 @@
 
 import collections
 import collections.abc
+import contextlib
+import functools
+import importlib
 import inspect
 import logging
 import sys
@@ -27,13 +30,29 @@ _REMOVED: dict[Any, dict[str, Any]] = {
     np: {kind.__name__: kind for kind in (complex, float, int, object, str)}
     | {"unicode": str, "float_": np.float64, "string_": np.bytes_, "unicode_": np.str_}
     | {"Inf": np.inf, "infty": np.inf, "NINF": -np.inf, "NaN": np.nan, "NAN": np.nan}
-    | {"product": np.prod, "alltrue": np.all, "round_": np.round, "asscalar": lambda x: x.item()},
+    | {"product": np.prod, "alltrue": np.all, "round_": np.round, "asscalar": lambda x: x.item()}
+    | {"int0": np.intp, "mat": np.asmatrix, "trapz": np.trapezoid},
     collections: {
         k: getattr(collections.abc, k) for k in collections.abc.__all__ if k != "ByteString"
     },
     inspect: {"getargspec": _getargspec},
     time: {"clock": time.process_time},
 }
+
+
+def _restore_in_optional_packages() -> None:
+    """Pillow 10 dropped `ANTIALIAS`, and PyYAML 6 the default loader."""
+    with contextlib.suppress(ImportError):
+        image = importlib.import_module("PIL.Image")
+        vars(image).setdefault("ANTIALIAS", image.LANCZOS)
+    with contextlib.suppress(ImportError):
+        yaml = importlib.import_module("yaml")
+        for name in "load", "load_all":
+            setattr(yaml, name, _with_loader(getattr(yaml, name), yaml.FullLoader))
+
+
+def _with_loader(load: Callable[..., Any], usual: type) -> Callable[..., Any]:
+    return functools.wraps(load)(lambda stream, Loader=None: load(stream, Loader or usual))
 
 
 def install() -> None:
@@ -57,6 +76,7 @@ def install() -> None:
     sys.meta_path.insert(0, Members("paddle"))  # Ahead of the one that would read our files again.
     for module, names in _REMOVED.items():
         vars(module).update(names | vars(module))
+    _restore_in_optional_packages()
     keep_shapes()
     if not (log := logging.getLogger("jax")).level:  # Scripts set the root logger to DEBUG.
         log.setLevel(logging.WARNING)
