@@ -143,7 +143,7 @@ def lstm(
     """An LSTM over each sequence. A row of Input is the candidate and the in, forget and out gates.
 
     With `use_peepholes`, Bias ends with the cell's weights in those three gates. The Batch outputs
-    are Paddle's scratch space, and are empty.
+    are Paddle's scratch space, and are empty. As in Paddle, no gradient comes back through Cell.
     """
     size = _size(x.rows, weight, 4)
     names = gate_activation, cell_activation, candidate_activation
@@ -235,7 +235,7 @@ def _lstm(
     start = jnp.hstack([_initial(h0, x, width, "H0"), _initial(c0, x, size, "C0")])
     rows, spans = _biased(x.rows, bias[:, : 4 * size]), Spans(x.starts, x.lengths)
     states = recur(cell, weights, start, rows, spans, reverse=is_reverse)
-    return like(x, states[:, :width]), like(x, states[:, width:])
+    return like(x, states[:, :width]), like(x, lax.stop_gradient(states[:, width:]))
 
 
 @PADDLE.op("lstm_unit", inputs=["X", "C_prev"], outputs=["H", "C"])
