@@ -30,6 +30,7 @@ class Program(ir.Program[Block]):
     """A list of ops over named variables. `print` shows it, an op a line."""
 
     _draw: ClassVar[Callable[[Program], str]]  # The explorer supplies it, for notebooks.
+    _describe: ClassVar[Callable[[Program], Any]]  # And fluid supplies this.
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,6 +64,11 @@ class Program(ir.Program[Block]):
     def num_blocks(self) -> int:
         """Always 1, as ops hold their own bodies."""
         return len(self.blocks)
+
+    @property
+    def desc(self) -> Any:
+        """As in Paddle 1, `desc.serialize_to_string()` gives the contents of a `.pdmodel` file."""
+        return type(self)._describe(self)
 
     def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
         return str(self)

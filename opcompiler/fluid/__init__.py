@@ -12,6 +12,7 @@ from opcompiler.building.defaults import (
     default_startup_program,
     program_guard,
 )
+from opcompiler.building.layer_helper import LayerHelper as _LayerHelperBase
 from opcompiler.building.layer_helper import ParamAttr
 from opcompiler.building.marks import name_scope
 from opcompiler.building.program import Program
@@ -22,6 +23,7 @@ from opcompiler.building.versions import as_fluid as _as_fluid
 from opcompiler.fluid import (
     _datasets,
     _decorators,
+    _description,
     _wrappers,
     clip,
     compiler,
@@ -113,7 +115,7 @@ contrib = _module(
 core = _module(
     "core",
     *(CPUPlace, CUDAPlace, LoDTensor, Scope, VarDesc, reader.EOFException),
-    *(is_compiled_with_cuda, _get_cuda_device_count),
+    *(is_compiled_with_cuda, _get_cuda_device_count, _description.save_op_compatible_info),
     EnforceNotMet=_Error,
 )
 vars(layers).update(core=core, Variable=Variable)  # Paddle's own imports, which scripts lean on.
@@ -136,12 +138,20 @@ framework = _module(
     _in_legacy_dygraph=in_dygraph_mode,
     _non_static_mode=in_dygraph_mode,
 )
-incubate = _module("incubate", _module("incubate.data_generator", _datasets.MultiSlotDataGenerator))
+incubate = _module(
+    "incubate",
+    _module(
+        "incubate.data_generator",
+        _datasets.MultiSlotDataGenerator,
+        MultiSlotStringDataGenerator=_datasets.MultiSlotDataGenerator,
+    ),
+)
 initializer = _module(
     "initializer",
     **{name: getattr(_initializer, name) for name in _initializer.__all__},
     **{f"{name}Initializer": getattr(_initializer, name) for name in _INITIALIZERS},
 )
+layer_helper_base = _module("layer_helper_base", LayerHelperBase=_LayerHelperBase)
 lod_tensor = _module("lod_tensor", create_lod_tensor, create_random_int_lodtensor)
 parallel_executor = _module("parallel_executor", ParallelExecutor, BuildStrategy, ExecutionStrategy)
 param_attr = _module("param_attr", ParamAttr)

@@ -3,10 +3,12 @@
 import signal
 import subprocess
 import sys
+import types
 
 import pytest
 
 import opcompiler as oc
+from opcompiler.paddle import _installing
 
 COMMAND = [sys.executable, "-m", "opcompiler", "python"]
 
@@ -19,7 +21,7 @@ import paddle.fluid.layers.control_flow as control_flow
 from paddle.fluid.param_attr import ParamAttr
 from paddle.fluid.layers.rnn import RNNCell
 from paddle.static import nn
-import sibling, opcompiler
+import sibling, opcompiler, paddle.fluid.layer_helper_base
 
 assert fluid is opcompiler.fluid and control_flow.While is fluid.layers.While
 assert callable(fluid.layers.rnn) and np.float is float and isinstance([], collections.Iterable)
@@ -39,11 +41,11 @@ fluid.Executor().train_from_dataset(None, dataset, fetch_list=[x], print_period=
 fluid.layers.reshape(x, [-1, -1])
 """
 LENGTHS = """
-from paddle.fluid.incubate.data_generator import MultiSlotDataGenerator
+from paddle.fluid.incubate.data_generator import MultiSlotStringDataGenerator
 
-class Lengths(MultiSlotDataGenerator):
+class Lengths(MultiSlotStringDataGenerator):
     def generate_sample(self, line):
-        return lambda: [[("x", [len(line), 0.5])]]
+        return lambda: [[("x", [str(len(line)), "0.5"])]]
 
 Lengths().run_from_stdin()
 """
@@ -87,3 +89,14 @@ def test_the_real_paddle_is_not_replaced(monkeypatch):
     monkeypatch.setitem(sys.modules, "paddle", sys)
     with pytest.raises(oc.Error, match="already imported"):
         oc.paddle.install()
+
+
+def test_older_calls_of_pillow_and_yaml_work(monkeypatch):
+    image = types.SimpleNamespace(LANCZOS=1)
+    yaml = types.SimpleNamespace(FullLoader="full", load=lambda stream, Loader: (stream, Loader))
+    yaml.load_all = yaml.load
+    monkeypatch.setitem(sys.modules, "PIL.Image", image)
+    monkeypatch.setitem(sys.modules, "yaml", yaml)
+    _installing._restore_in_optional_packages()
+    assert image.ANTIALIAS == 1
+    assert (yaml.load("a"), yaml.load_all("a", Loader="safe")) == (("a", "full"), ("a", "safe"))

@@ -1,5 +1,8 @@
 """What scripts for Paddle 1 do with fetched values, programs and helpers."""
 
+import importlib
+import inspect
+
 import numpy as np
 import pytest
 
@@ -73,3 +76,36 @@ def test_a_block_makes_a_parameter_that_its_own_program_initializes():
 def test_bad_arguments_are_refused(call, cause):
     with pytest.raises(oc.Error, match=cause):
         call(fluid.data("x", [None, 2]), fluid.data("ids", [None, 1], "int64"))
+
+
+def test_a_script_writes_a_programs_file_itself(tmp_path):
+    y = L.scale(fluid.data("x", [None, 2]), 3.0)
+    desc = fluid.default_main_program().clone().desc
+    desc.flush()
+    desc._set_version()
+    fluid.core.save_op_compatible_info(desc)
+    (tmp_path / "model.pdmodel").write_bytes(desc.serialize_to_string())
+    program = oc.load(tmp_path / "model.pdmodel").program
+    assert fluid.Executor().run(program, {"x": np.float32([[1, 2]])}, y.name)[0].tolist() == [
+        [3, 6]
+    ]
+    with pytest.raises(oc.Error, match="desc"):
+        fluid.core.save_op_compatible_info(program)
+
+
+def test_a_layer_is_found_again_by_its_module_and_name():
+    for layer in filter(inspect.isfunction, (getattr(L, name) for name in L.__all__)):
+        assert layer.__module__ == L.__name__
+    for layer in L.roi_align, L.generate_mask_labels, L.multi_box_head:
+        assert getattr(importlib.import_module(layer.__module__), layer.__name__) is layer
+
+
+def test_mask_targets_have_columns_for_each_class():
+    def ragged(name, shape, dtype="int32", levels=1):
+        return fluid.data(name, [None, shape], dtype, levels)
+
+    truth = ragged("classes", 1), ragged("crowd", 1), ragged("polygons", 2, "float32", 3)
+    regions = ragged("rois", 4, "float32"), ragged("labels", 1)
+    results = L.generate_mask_labels(fluid.data("info", [None, 3]), *truth, *regions, 3, 14)
+    assert [x.shape for x in results] == [(-1, 4), (-1, 1), (-1, 3 * 14 * 14)]
+    assert [str(x.dtype) for x in results] == ["float32", "int32", "int32"]

@@ -174,6 +174,30 @@ def from_files():
     return weights()
 
 
+def stored_statistics():
+    """The optimizer steps them by the batch's own."""
+    x, y = inputs()
+    starts = {"batch_size": 9.0, "batch_sum": 2.0, "batch_square": 20.0, "bias": 0.5}
+    x = L.fc(L.data_norm(x), 3)
+    x = L.data_norm(x, "tanh", param_attr=starts, name="own", enable_scale_and_shift=True)
+    loss = regression(x, y)
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    exe = started(fluid.default_startup_program())
+    losses = [exe.run(feed={"x": x, "y": y}, fetch_list=[loss]) for x, y in batches([4, 4, 4])]
+    return flat(*losses) + weights()
+
+
+def cell_states():
+    """`fc` is given both results of an LSTM, and only the first passes a gradient back."""
+    x, y = L.data("x", [12], lod_level=1), L.data("y", [1])
+    both = L.fc(L.dynamic_lstm(x, 12), 12)
+    loss = regression(L.sequence_pool(L.fc(L.dynamic_lstmp(both, 12, 2), 2), "sum"), y)
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    exe, [(rows, y)] = started(fluid.default_startup_program()), batches([5], 12)
+    feed = {"x": fluid.create_lod_tensor(rows, [[2, 3]], fluid.CPUPlace()), "y": y[:2]}
+    return flat(*(exe.run(feed=feed, fetch_list=[loss]) for _ in range(3)))
+
+
 def memory_estimate():
     L.relu(L.scale(L.data("x", [300])))
     return list(fluid.contrib.memory_usage(fluid.default_main_program(), 10)[:2])
@@ -182,6 +206,7 @@ def memory_estimate():
 LOOPS = [
     *(started_reader, on_two_devices, loader_on_two_devices, exponential_average),
     *(windowed_average, python_function, own_rates, looking_ahead, from_files, memory_estimate),
+    *(stored_statistics, cell_states),
 ]
 OPTIMIZERS = [
     "LambOptimizer(0.05, 0.1, exclude_from_weight_decay_fn=lambda x: 'b_' in x.name)",

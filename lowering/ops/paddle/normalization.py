@@ -2,8 +2,9 @@
 
 import functools
 import math
-from typing import Literal
+from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -190,6 +191,66 @@ def lrn(
     squares = pooling.total(x * x, [channel_axis(x, data_format)], [n], [1], [(n // 2, n // 2)])
     middle = constant(k, x.dtype) + constant(alpha, x.dtype) * squares
     return x * middle ** -constant(beta, x.dtype), middle
+
+
+@jax.custom_vjp
+def _with_fixed_gradients(y: Array, inputs: Any, gradients: Any) -> Array:
+    """`y`. Whenever it is differentiated, `inputs` get `gradients`, whatever the cotangent."""
+    return y
+
+
+_with_fixed_gradients.defvjp(lambda y, _, gradients: (y, gradients), lambda x, dy: (dy, x, None))
+
+
+@PADDLE.op(
+    "data_norm",
+    inputs=["X", "BatchSize", "BatchSum", "BatchSquareSum", "scale_w", "bias"],
+    outputs=["Y", "Means", "Scales"],
+    ignores=["data_layout", "summary_decay_rate", "sync_stats"],
+)
+def data_norm(
+    x: Float,
+    count: Float,
+    total: Float,
+    squares: Float,
+    scale: Float | None = None,
+    bias: Float | None = None,
+    *,
+    epsilon: float = 1e-4,
+    slot_dim: int = -1,
+    enable_scale_and_shift: bool = False,
+) -> tuple[Array, Array, Array]:
+    """Normalises the columns of X by stored statistics: a count, a sum and a sum of squares.
+
+    As on Paddle's CPU, it does not update them, and their gradients are the batch's own statistics.
+    With `slot_dim`, a group of that many columns gives 0 in a row where its first one is 0.
+    """
+    require_rank(x, 2, "X")
+    stored = count, total, squares
+    for vector, name in zip(stored, ["BatchSize", "BatchSum", "BatchSquareSum"], strict=True):
+        require_same_dtype(x, vector)
+        require_shape(vector, x.shape[1:], name)
+    means, scales = lax.stop_gradient((total / count, jnp.sqrt(count / squares)))
+    shown = jnp.ones_like(x, bool)
+    if slot_dim > 0:
+        require_size(x.shape[1], x.shape[1] // slot_dim * slot_dim, "the width of X, in slots,")
+        shown = ~jnp.repeat(jnp.abs(x[:, ::slot_dim]) < constant(1e-7, x.dtype), slot_dim, 1)
+
+    if enable_scale_and_shift:
+        require(scale is not None and bias is not None, "expected scale_w and bias")
+        assert scale is not None
+        assert bias is not None
+        y = jnp.where(shown, (jnp.where(shown, x, 0) - means) * scales, 0)
+        y = y * _per_channel(x, 1, scale, "scale_w") + _per_channel(x, 1, bias, "bias")
+        y = jnp.where(shown, y, 0)
+    else:  # Paddle's gradient then reaches the hidden slots too.
+        y = with_gradient_of(x * scales, jnp.where(shown, (x - means) * scales, 0))
+    rows, sums, spread = (
+        jnp.where(shown, term, 0).sum(0) for term in (jnp.ones_like(x), x, jnp.square(x - means))
+    )
+    divisor = jnp.maximum(rows, 1) if slot_dim > 0 else 1
+    seen = rows / divisor, sums / divisor, spread / divisor + rows * constant(epsilon, x.dtype)
+    return _with_fixed_gradients(y, stored, lax.stop_gradient(seen)), means, scales
 
 
 @PADDLE.op("spectral_norm", inputs=["Weight", "U", "V"], outputs=["Out"])

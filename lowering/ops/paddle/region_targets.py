@@ -30,6 +30,13 @@ _TIE = 1e-5  # Overlaps that are closer than this count as equal.
 _ANCHOR_TARGETS = ["LocationIndex", "ScoreIndex", "TargetBBox", "TargetLabel", "BBoxInsideWeight"]
 
 
+def column_of(values: Ragged | Array, x: Ragged, name: str) -> Array:
+    """An integer for each row of `x`."""
+    rows = in_rows_of(values, x, name)
+    require_size(rows.size, rows.shape[0], f"the number of elements of {name}")
+    return rows.ravel().astype(jnp.int32)
+
+
 class _Truth(NamedTuple):
     boxes: Ragged  # In the images as they were before scaling.
     classes: Array
@@ -41,17 +48,11 @@ class _Truth(NamedTuple):
         require_shape(boxes.rows, [None, 4], "GtBoxes")
         require_shape(info, [None, 3], "ImInfo")
         require_same_dtype(boxes.rows, info)
-
-        def column(values: Any, name: str) -> Array:
-            rows = in_rows_of(values, boxes, name)
-            require_size(rows.size, rows.shape[0], f"the number of elements of {name}")
-            return rows.ravel().astype(jnp.int32)
-
-        is_crowd = column(crowd, "IsCrowd") != 0
+        is_crowd = column_of(crowd, boxes, "IsCrowd") != 0
         classes = jnp.ones(is_crowd.shape, jnp.int32) if classes is None else classes
         truth = by_image(boxes)
         info = lax.stop_gradient(lined_up(info, truth, "ImInfo"))
-        return cls(truth, column(classes, "the classes"), is_crowd, info)
+        return cls(truth, column_of(classes, boxes, "the classes"), is_crowd, info)
 
 
 def _deltas(boxes: Array, targets: Array) -> Array:
@@ -61,7 +62,7 @@ def _deltas(boxes: Array, targets: Array) -> Array:
     return jnp.concatenate([shift / size, jnp.log(wanted / size)], 1)
 
 
-def _stand_in(dtype: Any, *shape: Size) -> Ragged:
+def stand_in(dtype: Any, *shape: Size) -> Ragged:
     """While a program is built, a result with any number of rows."""
     return padded(jnp.zeros((1, *shape), dtype), jnp.zeros(1, jnp.int32))
 
@@ -85,8 +86,8 @@ def _anchor_targets(
     require_shape(anchors, [None, 4], "Anchor")
     require_same_dtype(anchors, truth.info)
     if types_only():
-        index, box = _stand_in(jnp.int32), _stand_in(anchors.dtype, 4)
-        return index, index, box, _stand_in(jnp.int32, 1), box
+        index, box = stand_in(jnp.int32), stand_in(anchors.dtype, 4)
+        return index, index, box, stand_in(jnp.int32, 1), box
     anchors, owners = lax.stop_gradient(anchors), truth.boxes.owners
     images, count = truth.info.shape[0], anchors.shape[0]
     usable = jnp.ones((images, count), bool)
@@ -242,7 +243,7 @@ def generate_proposal_labels(
     require_same_dtype(proposals.rows, info)
     truth, dtype = _Truth.of(boxes, classes, crowd, info), info.dtype
     if types_only():
-        return _stand_in(dtype, 4), _stand_in(jnp.int32, 1), *[_stand_in(dtype, 4 * class_nums)] * 3
+        return stand_in(dtype, 4), stand_in(jnp.int32, 1), *[stand_in(dtype, 4 * class_nums)] * 3
     proposals, boxes, images = by_image(proposals), truth.boxes, info.shape[0]
     require_size(proposals.starts.size, images, "the number of images in RpnRois")
     check(is_cls_agnostic | (truth.classes < class_nums), "GtClasses is not below class_nums")

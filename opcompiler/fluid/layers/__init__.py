@@ -1,6 +1,7 @@
 """Paddle 1.8's layers. Those of `opcompiler.layers` are here too, and take the same calls."""
 
 import importlib
+import inspect
 import pkgutil
 import sys
 
@@ -15,6 +16,8 @@ _FILES = [importlib.import_module(f"{__name__}.{x.name}") for x in pkgutil.iter_
 _MODULES = [_layers, _control_flow, *(x for x in _FILES if "__all__" in vars(x))]
 _LAYERS = _table.LAYERS | {name: getattr(x, name) for x in _MODULES for name in x.__all__}
 _LAYERS = {name: x if isinstance(x, type) else as_fluid(x) for name, x in _LAYERS.items()}
+for _layer in filter(inspect.isfunction, _LAYERS.values()):
+    _layer.__module__ = __name__  # PaddleDetection finds a layer again by its module and name.
 globals().update(_LAYERS, _decay_step_counter=as_fluid(_training._decay_step_counter))
 __all__ = sorted(_LAYERS)
 __getattr__ = explaining(__name__)

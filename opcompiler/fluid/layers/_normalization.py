@@ -1,6 +1,7 @@
 """Normalisation with a learnt scale and shift, and the activation with a learnt slope."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from opcompiler.building import arguments
@@ -10,7 +11,15 @@ from opcompiler.building.variable import Variable
 from opcompiler.fluid.layers._building import channel_axis, size_of, weight_of
 from opcompiler.layers._base import append
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "prelu", "spectral_norm"]
+__all__ = [
+    "batch_norm",
+    "data_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "prelu",
+    "spectral_norm",
+]
 
 
 def _affine(
@@ -64,6 +73,43 @@ def batch_norm(
     running = {"MeanOut": inputs["Mean"], "VarianceOut": inputs["Variance"]}
     inputs["MomentumTensor"] = tensor
     return helper.append_activation(append(helper, "batch_norm", inputs, attrs, ["Y"], **running))
+
+
+def data_norm(
+    input: Variable,
+    act: str | None = None,
+    epsilon: float = 1e-5,
+    param_attr: ParamAttrLike | Mapping[str, float] = None,
+    data_layout: str = "NCHW",
+    in_place: bool = False,
+    name: str | None = None,
+    moving_mean_name: str | None = None,
+    moving_variance_name: str | None = None,
+    do_model_average_for_mean_and_var: bool = True,
+    slot_dim: int = -1,
+    sync_stats: bool = False,
+    summary_decay_rate: float = 0.9999999,
+    enable_scale_and_shift: bool = False,
+) -> Variable:
+    """Normalises columns by statistics that are parameters. A dict `param_attr` starts them."""
+    helper, size = LayerHelper("data_norm", act=act, name=name), size_of(input, 1)
+    given = param_attr if isinstance(param_attr, Mapping) else {}
+
+    def vector(suffix: str, start: float, key: str = "") -> Any:
+        attr = ParamAttr(f"{name or 'dn'}.{suffix}", Constant(given.get(key or suffix, start)))
+        return helper.create_parameter(attr, [size], input.dtype)
+
+    inputs = {"X": input}
+    if enable_scale_and_shift:
+        inputs |= {"scale_w": vector("scale_w", 1), "bias": vector("bias", 0)}
+    inputs["BatchSize"], inputs["BatchSum"] = vector("batch_size", 1e4), vector("batch_sum", 0)
+    inputs["BatchSquareSum"] = vector("batch_square_sum", 1e4, "batch_square")
+    attrs = {
+        "epsilon": epsilon,
+        "slot_dim": slot_dim,
+        "enable_scale_and_shift": enable_scale_and_shift,
+    }
+    return helper.append_activation(append(helper, "data_norm", inputs, attrs))
 
 
 def layer_norm(

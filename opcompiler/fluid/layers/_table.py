@@ -155,6 +155,8 @@ bipartite_match(dist_matrix, match_type=None, dist_threshold=None, name=None):
     -> ColToRowMatchIndices ColToRowMatchDist
 box_decoder_and_assign(prior_box, prior_box_var, target_box, box_score, box_clip, name=None):
     -> DecodeBox OutputAssignBox
+generate_mask_labels(im_info, gt_classes, is_crowd, gt_segms, rois, labels_int32, num_classes,
+    resolution): -> MaskRois RoiHasMaskInt32 MaskInt32
 generate_proposal_labels(rpn_rois, gt_classes, is_crowd, gt_boxes, im_info, batch_size_per_im=256,
     fg_fraction=0.25, fg_thresh=0.25, bg_thresh_hi=0.5, bg_thresh_lo=0.0,
     bbox_reg_weights=[0.1, 0.1, 0.2, 0.2], class_nums=None, use_random=True, is_cls_agnostic=False,
