@@ -14,7 +14,7 @@ from opcompiler.lowering.core.checks import (
 )
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.core.registry import Array, Float, Index
-from opcompiler.lowering.ops.caffe2.conventions import Order, rows_like, with_images
+from opcompiler.lowering.ops.caffe2.conventions import Order, real_rows, rows_like, with_images
 from opcompiler.lowering.ops.dialects import CAFFE2
 from opcompiler.lowering.ops.maths import gathering, regions
 from opcompiler.lowering.ops.maths.arithmetic import constant
@@ -51,14 +51,19 @@ def roi_align(
     """Divides each RoI into bins, and averages bilinear samples in each.
 
     A bin has `sampling_ratio` samples each way, or if that is not positive, one for each pixel.
+    The mean of no samples, in an `aligned` RoI of no width or height, is NaN.
     """
     members, boxes = _regions(x, rois, spatial_scale, pooled_h, pooled_w)
+    moved = boxes - 0.5  # If aligned. It rounds a tiny size away, as in Caffe2.
     if aligned:
-        moved = boxes - 0.5  # It rounds a tiny size away, as in Caffe2.
         check(moved[:, 2:] >= moved[:, :2], "with aligned, no RoI may have a negative size")
     images = jnp.moveaxis(x, 1, -1) if order == "NCHW" else x
     count, grid = ragged.count_of(rois), (pooled_h, pooled_w)
     means = regions.means(images, members, boxes, count, grid, sampling_ratio, aligned)
+    if aligned and sampling_ratio <= 0:
+        # The NaN matters: it is what keeps a proposal of no size from becoming a detection.
+        flat = (moved[:, 2:] == moved[:, :2]).any(1) & real_rows(rois)
+        means = jnp.where(flat[:, None, None, None], jnp.nan, means)
     return ragged.like(rois, jnp.moveaxis(means, -1, 1) if order == "NCHW" else means)
 
 
