@@ -76,7 +76,9 @@ def test_a_script_runs_unedited(tmp_path):
 
 
 def test_ctrl_c_stops_a_run_that_waits_for_its_reader(tmp_path):
-    (tmp_path / "waits.py").write_text(WAITS)
+    """A shell's background jobs ignore SIGINT, so the script asks for it."""
+    listening = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    (tmp_path / "waits.py").write_text(listening + WAITS)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*COMMAND, "-m", "waits"], cwd=tmp_path, **pipes) as process:
         assert process.stdout.readline() == "waiting\n"

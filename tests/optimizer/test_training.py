@@ -114,7 +114,7 @@ def test_a_file_without_its_transformation_still_predicts_and_says_how_to_resume
     oc.Executor().run(startup)
     oc.save(main, tmp_path / "checkpoint")
     expected = train(main.clone(for_test=True), loss, 1)
-    monkeypatch.setattr("opcompiler.lowering.ops.oc.training._functions", {})
+    monkeypatch.setattr("opcompiler.lowering.core.handles._functions", {})
     model = oc.load(tmp_path / "checkpoint")
     assert train(model.program.clone(for_test=True), loss, 1) == expected
     with pytest.raises(oc.Error, match=r"call opcompiler\.restore"):

@@ -162,7 +162,7 @@ def agree(got, want, atol):
         return got.size == 0
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return False
-    if want.dtype.kind != "f":
+    if want.dtype.kind not in "fc":
         return np.array_equal(got, want)
     rtol = 1e-2 if want.dtype == np.float16 else 1e-3
     return np.allclose(got, want, rtol, max(atol, 1e-5), equal_nan=True)
