@@ -35,7 +35,7 @@ def test_a_keyword_spotter_runs_from_its_file(name, models):
     folder = models / name
     model = oc.load(folder / json.loads((folder / "about.json").read_text())["path"])
     (got,) = model.run({"wav_data:0": (folder / "input.wav").read_bytes()})
-    assert_close(got, np.load(folder / "case.npz")["expect/labels_softmax:0"], 1e-4)
+    assert_close(got, np.load(folder / "case.npz")["expect/labels_softmax"], 1e-4)
 
 
 def test_files_of_many_lengths_share_their_code(tmp_path):
