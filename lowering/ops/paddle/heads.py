@@ -103,7 +103,7 @@ def box_decoder_and_assign(
     shift, growth = jnp.split(deltas.reshape(*scores.shape, 4) * variances, 2, -1)
     growth = jnp.minimum(growth, constant(box_clip, growth.dtype))
     boxes = _moved(priors, jnp.concatenate([shift, growth], -1))
-    best = jnp.where(jnp.arange(scores.shape[1]) > 0, scores, -1).argmax(1, keepdims=True)
+    best = lax.argmax(jnp.where(jnp.arange(scores.shape[1]) > 0, scores, -1), 1, jnp.int32)[:, None]
     chosen = jnp.take_along_axis(boxes, best[..., None], 1)[:, 0]
     return boxes.reshape(deltas.shape), jnp.where(best > 0, chosen, lax.stop_gradient(priors))
 

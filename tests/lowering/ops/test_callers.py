@@ -11,7 +11,10 @@ import opcompiler as oc
 
 pytestmark = pytest.mark.sampled
 ON_THE_HOST = ("CTCBeamSearchDecoder",)
-ROWS_FROM_DATA = re.compile("(?i)nms|proposals|sequence_(unpad|slice|erase)|ctc_align")
+ROWS_FROM_DATA = re.compile(
+    "(?i)nms|proposals|sequence_(unpad|slice|erase)|ctc_align|mine_hard|detection_(map|output)"
+    "|(rpn|retinanet)_target_assign|generate_(proposal|mask)_labels"
+)
 
 
 def survives_32_bits(feed):

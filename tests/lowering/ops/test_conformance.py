@@ -25,6 +25,7 @@ READS_A_SIZE_FROM_DATA = {
     *["nms", "matrix_nms", "multiclass_nms", "multiclass_nms2", "multiclass_nms3"],
     *["generate_proposals", "generate_proposals_v2"],
     *["collect_fpn_proposals", "distribute_fpn_proposals", "viterbi_decode"],
+    *["mine_hard_examples", "retinanet_detection_output"],
     *["sequence_pad", "sequence_slice", "sequence_unpad", "sequence_erase", "ctc_align"],
 }
 UNCUT = [case for case in ONE_PER_OP if case["ops"][-1]["type"] not in READS_A_SIZE_FROM_DATA]

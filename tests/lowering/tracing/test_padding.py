@@ -20,7 +20,8 @@ NonMaxSuppressionV2/no-boxes Prod/with-zeros TrtMultiSegment/small affine_grid/u
 conv2d/random-10 conv2d_transpose/groups-dilation conv2d_transpose/output-size cumprod/zeros
 depthwise_conv2d/multiplier expand_as_v2/more-axes expand_as_v2/rows reduce_prod/all
 reduce_prod/axes reduce_prod/default-is-axis-0 searchsorted/random-0 searchsorted/random-1
-set_value/random-11 set_value/random-3 slice/random-1 stack/default
+retinanet_detection_output/two-levels set_value/random-11 set_value/random-3 slice/random-1
+stack/default
 """
 
 
