@@ -1,7 +1,7 @@
 # `make docs` writes this file, for editors and mypy.
 from typing import Any
 
-from opcompiler.fluid.layers._cells import GRUCell, LSTMCell, RNNCell, StaticRNN, rnn
+from opcompiler.fluid.layers._cells import GRUCell, LSTMCell, RNNCell, rnn
 from opcompiler.fluid.layers._decoders import (
     BasicDecoder,
     BeamSearchDecoder,
@@ -22,21 +22,12 @@ from opcompiler.fluid.layers._decoding import (
     sequence_enumerate,
 )
 from opcompiler.fluid.layers._detection import (
-    bipartite_match,
-    box_decoder_and_assign,
     density_prior_box,
     detection_map,
     detection_output,
-    generate_proposal_labels,
     matrix_nms,
     multiclass_nms2,
-    polygon_box_transform,
     prior_box,
-    psroi_pool,
-    retinanet_detection_output,
-    sigmoid_focal_loss,
-    target_assign,
-    yolov3_loss,
 )
 from opcompiler.fluid.layers._features import (
     bilinear_tensor_product,
@@ -71,10 +62,10 @@ from opcompiler.fluid.layers._many_classes import (
     nce,
     npair_loss,
     sampled_softmax_with_cross_entropy,
-    softmax_with_cross_entropy,
 )
 from opcompiler.fluid.layers._normalization import (
     batch_norm,
+    data_norm,
     group_norm,
     instance_norm,
     layer_norm,
@@ -101,7 +92,7 @@ from opcompiler.fluid.layers._proposals import (
     retinanet_target_assign,
     rpn_target_assign,
 )
-from opcompiler.fluid.layers._recurrence import DynamicRNN
+from opcompiler.fluid.layers._recurrence import DynamicRNN, StaticRNN
 from opcompiler.fluid.layers._reordered import (
     data,
     less_equal,
@@ -175,6 +166,7 @@ from opcompiler.fluid.layers._training import (
     noam_decay,
     piecewise_decay,
     polynomial_decay,
+    softmax_with_cross_entropy,
     square_error_cost,
 )
 from opcompiler.fluid.layers.distributions import (
@@ -365,6 +357,7 @@ __all__ = [
     "ctc_greedy_decoder",
     "cumsum",
     "data",
+    "data_norm",
     "deformable_conv",
     "density_prior_box",
     "detection_map",
@@ -419,6 +412,7 @@ __all__ = [
     "gaussian_random",
     "gaussian_random_batch_size_like",
     "gelu",
+    "generate_mask_labels",
     "generate_proposal_labels",
     "generate_proposals",
     "greater_equal",
@@ -716,6 +710,14 @@ def asin(x: Any, name: Any = None) -> Any:
     The angle whose sine is X.
     """
 
+def bipartite_match(
+    dist_matrix: Any, match_type: Any = None, dist_threshold: Any = None, name: Any = None
+) -> Any:
+    """Appends the op `bipartite_match`.
+
+    Pairs each image's rows with columns, largest entry first. A column with no row gets -1.
+    """
+
 def box_clip(input: Any, im_info: Any, name: Any = None) -> Any:
     """Appends the op `box_clip`.
 
@@ -734,6 +736,19 @@ def box_coder(
     """Appends the op `box_coder`.
 
     Encodes N boxes against each of M priors as [N, M, 4], or decodes such offsets into boxes.
+    """
+
+def box_decoder_and_assign(
+    prior_box: Any,
+    prior_box_var: Any,
+    target_box: Any,
+    box_score: Any,
+    box_clip: Any,
+    name: Any = None,
+) -> Any:
+    """Appends the op `box_decoder_and_assign`.
+
+    Each prior's box for each class, and that of its best class other than the background.
     """
 
 def bpr_loss(input: Any, label: Any, name: Any = None) -> Any:
@@ -935,6 +950,43 @@ def gelu(x: Any, approximate: Any = False) -> Any:
     X times the normal distribution function of X, or with `approximate` its tanh form.
     """
 
+def generate_mask_labels(
+    im_info: Any,
+    gt_classes: Any,
+    is_crowd: Any,
+    gt_segms: Any,
+    rois: Any,
+    labels_int32: Any,
+    num_classes: Any,
+    resolution: Any,
+) -> Any:
+    """Appends the op `generate_mask_labels`.
+
+    The regions with a label above 0, their places in their images, and their masks.
+    """
+
+def generate_proposal_labels(
+    rpn_rois: Any,
+    gt_classes: Any,
+    is_crowd: Any,
+    gt_boxes: Any,
+    im_info: Any,
+    batch_size_per_im: Any = 256,
+    fg_fraction: Any = 0.25,
+    fg_thresh: Any = 0.25,
+    bg_thresh_hi: Any = 0.5,
+    bg_thresh_lo: Any = 0.0,
+    bbox_reg_weights: Any = [0.1, 0.1, 0.2, 0.2],
+    class_nums: Any = None,
+    use_random: Any = True,
+    is_cls_agnostic: Any = False,
+    is_cascade_rcnn: Any = False,
+) -> Any:
+    """Appends the op `generate_proposal_labels`.
+
+    Samples objects, and then background, from each image's true boxes and proposals.
+    """
+
 def greater_equal(x: Any, y: Any, cond: Any = None) -> Any:
     """Appends the op `greater_equal`.
 
@@ -1125,10 +1177,30 @@ def pixel_shuffle(x: Any, upscale_factor: Any) -> Any:
     Spreads each `upscale_factor` squared channels over a square of pixels.
     """
 
+def polygon_box_transform(input: Any, name: Any = None) -> Any:
+    """Appends the op `polygon_box_transform`.
+
+    Turns channels of offsets, x and y in turn, into places: 4 times the cell's, less Input.
+    """
+
 def pow(x: Any, factor: Any = 1.0, name: Any = None) -> Any:
     """Appends the op `pow`.
 
     X to the power `factor`, which is truncated first if X is an integer.
+    """
+
+def psroi_pool(
+    input: Any,
+    rois: Any,
+    output_channels: Any,
+    spatial_scale: Any,
+    pooled_height: Any,
+    pooled_width: Any,
+    name: Any = None,
+) -> Any:
+    """Appends the op `psroi_pool`.
+
+    Rounds each box to pixels, and takes the mean of each bin from channels of its own.
     """
 
 def rank_loss(label: Any, left: Any, right: Any, name: Any = None) -> Any:
@@ -1147,6 +1219,22 @@ def relu6(x: Any, threshold: Any = 6.0, name: Any = None) -> Any:
     """Appends the op `relu6`.
 
     X within [0, threshold]. The gradient on a bound is 0.
+    """
+
+def retinanet_detection_output(
+    bboxes: Any,
+    scores: Any,
+    anchors: Any,
+    im_info: Any,
+    score_threshold: Any = 0.05,
+    nms_top_k: Any = 1000,
+    keep_top_k: Any = 100,
+    nms_threshold: Any = 0.3,
+    nms_eta: Any = 1.0,
+) -> Any:
+    """Appends the op `retinanet_detection_output`.
+
+    Decodes the `nms_top_k` best of each level, and suppresses within each class.
     """
 
 def reverse(x: Any, axis: Any) -> Any:
@@ -1295,6 +1383,12 @@ def sigmoid_cross_entropy_with_logits(
     `bce_loss` of sigmoid(X), for any X. `normalize` divides by how many labels count.
     """
 
+def sigmoid_focal_loss(x: Any, label: Any, fg_num: Any, gamma: Any = 2.0, alpha: Any = 0.25) -> Any:
+    """Appends the op `sigmoid_focal_loss`.
+
+    The focal loss of each logit of [N, classes], over FgNum or at least 1.
+    """
+
 def sign(x: Any) -> Any:
     """Appends the op `sign`.
 
@@ -1367,6 +1461,18 @@ def tanh_shrink(x: Any, name: Any = None) -> Any:
     """Appends the op `tanh_shrink`.
 
     X - tanh(X).
+    """
+
+def target_assign(
+    input: Any,
+    matched_indices: Any,
+    negative_indices: Any = None,
+    mismatch_value: Any = None,
+    name: Any = None,
+) -> Any:
+    """Appends the op `target_assign`.
+
+    Out[i, j] is X[row, j], for the row of image i that MatchIndices[i, j] names, with weight 1.
     """
 
 def thresholded_relu(x: Any, threshold: Any = None) -> Any:
@@ -1463,4 +1569,23 @@ def yolo_box(
     """Appends the op `yolo_box`.
 
     Decodes a YOLOv3 head into boxes in pixels and scores. Below `conf_thresh`, both are 0.
+    """
+
+def yolov3_loss(
+    x: Any,
+    gt_box: Any,
+    gt_label: Any,
+    anchors: Any,
+    anchor_mask: Any,
+    class_num: Any,
+    ignore_thresh: Any,
+    downsample_ratio: Any,
+    gt_score: Any = None,
+    use_label_smooth: Any = True,
+    name: Any = None,
+    scale_x_y: Any = 1.0,
+) -> Any:
+    """Appends the op `yolov3_loss`.
+
+    The loss of each image, for place, size, class and objectness. A box of no size is padding.
     """
