@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from opcompiler.building import arguments
+from opcompiler.building import arguments, versions
 from opcompiler.building.layer_helper import LayerHelper, ParamAttrLike
 from opcompiler.building.variable import Variable
 from opcompiler.ir.dtypes import FREE, DTypeLike
@@ -33,6 +33,9 @@ def fc(
         if not features or FREE in features:
             helper._refuse(f"{x!r} needs fixed sizes from axis {kept} on")
         weight = helper.create_parameter(attr, [math.prod(features), size], x.dtype)
+        if versions.current() == versions.FLUID:  # A feed may have more axes than were declared.
+            products.append(emit("mul", {"X": x, "Y": weight}, {"x_num_col_dims": kept}))
+            continue
         rows = reshape(x, [*[0] * kept, math.prod(features)]) if len(features) > 1 else x
         products.append(matmul(rows, weight))
     total = products[0] if len(products) == 1 else emit("sum", {"X": products})
