@@ -211,7 +211,9 @@ def _chosen(
 ) -> tuple[Program, list[Variable]]:
     if variables is None:
         program = as_program(program, caller)
-        return program, list(filter(predicate, checkpoints.persistables(program)))
+        # Scripts mark all that they might fetch as persistable, but a fed value is not kept.
+        state = (x for x in checkpoints.persistables(program) if not x.is_data)
+        return program, list(filter(predicate, state))
     variables = list(variables)
     for variable in variables:
         check_type(variable, "vars", Variable, caller)

@@ -198,6 +198,27 @@ def cell_states():
     return flat(*(exe.run(feed=feed, fetch_list=[loss]) for _ in range(3)))
 
 
+def spare_axes():
+    """`fc` flattens what it is fed, and not what was declared."""
+    result = L.fc(L.tanh(inputs()[0]), 2)
+    exe, [(x, _)] = started(fluid.default_startup_program()), batches([2])
+    (value,) = exe.run(feed={"x": x[:, None]}, fetch_list=[result])
+    return flat(value.shape, value)
+
+
+def persistable_input():
+    """Scripts mark all that they might fetch, and then save their state."""
+    x = inputs()[0]
+    total, x.persistable = L.reduce_sum(L.fc(x, 1)), True
+    exe = started(fluid.default_startup_program())
+    totals = [exe.run(feed={"x": x}, fetch_list=[total]) for x, _ in batches([2, 3])]
+    with tempfile.TemporaryDirectory() as folder:
+        fluid.io.save_persistables(exe, folder)
+        exe.run(fluid.default_startup_program())
+        fluid.io.load_persistables(exe, folder)
+    return flat(*totals) + weights()
+
+
 def memory_estimate():
     L.relu(L.scale(L.data("x", [300])))
     return list(fluid.contrib.memory_usage(fluid.default_main_program(), 10)[:2])
@@ -206,7 +227,7 @@ def memory_estimate():
 LOOPS = [
     *(started_reader, on_two_devices, loader_on_two_devices, exponential_average),
     *(windowed_average, python_function, own_rates, looking_ahead, from_files, memory_estimate),
-    *(stored_statistics, cell_states),
+    *(stored_statistics, cell_states, spare_axes, persistable_input),
 ]
 OPTIMIZERS = [
     "LambOptimizer(0.05, 0.1, exclude_from_weight_decay_fn=lambda x: 'b_' in x.name)",
