@@ -88,8 +88,8 @@ def generate_mask_labels(
     require_same_dtype(rois.rows, polygons.rows, info)
     pixels = resolution**2
     if types_only():
-        place, masks = stand_in(jnp.int32, 1), stand_in(jnp.int32, num_classes * pixels)
-        return stand_in(info.dtype, 4), place, masks
+        width = num_classes * pixels
+        return stand_in(info.dtype, 4), stand_in(jnp.int32, 1), stand_in(jnp.int32, width)
     require(len(polygons.lod) == 3, f"GtSegms has {len(polygons.lod)} levels of LoD, expected 3")
     polygons = jax.tree.map(lax.stop_gradient, polygons)
     parts = polygons.per_sequence(polygons.starts)
