@@ -170,14 +170,16 @@ class State:
             self._lent.difference_update(carried)
 
     def start_run(self, plan: Plan, seed: Seed) -> None:
-        """Makes sure that there is a random state, and restarts it at a program's first run."""
         if plan.is_startup:  # It begins a new run of every program.
             self._seeded = set()
-        if not plan.is_random:
-            return
+        if plan.is_random:
+            self.start_drawing(seed, plan.is_startup)
+
+    def start_drawing(self, seed: Seed, is_startup: bool = False) -> None:
+        """Makes sure that there is a random state, and restarts it at a program's first run."""
         seeded, wildcard = self._seeded, Seed(seed.value, _EVERY_PROGRAM)
         if seed.value and seeded is not None and not seeded & {seed, wildcard}:
-            seeded = seeded | {wildcard if plan.is_startup else seed}
+            seeded = seeded | {wildcard if is_startup else seed}
         elif RANDOM_STATE in self.arrays:
             return
         words = random_state(seed.value or State.default_seed)

@@ -21,6 +21,7 @@ from opcompiler.ir.program import Operator
 from opcompiler.lowering.core.keys import RANDOM_STATE
 from opcompiler.lowering.core.registry import GRADIENTS
 from opcompiler.lowering.runtime.feeds import Feed
+from opcompiler.lowering.runtime.state import Seed
 from opcompiler.lowering.values.lod import LoDTensor, create_lod_tensor
 from opcompiler.running.scope import Scope
 
@@ -52,7 +53,7 @@ def step(
     }
     fetched, results = [f"{name}{_TOTAL}" for name in grads] + own, []
     for number, feed in enumerate(feeds[1:], 1):
-        aside = _aside(scope, number)
+        aside = _aside(scope, program, number)
         values = run(replicas.others, {**feed, **sums}, fetched, scope=aside, return_numpy=False)
         sums = dict(zip(sums, values, strict=False))
         results.append(dict(zip(own, values[len(grads) :], strict=True)))
@@ -91,11 +92,11 @@ def _add_the_others(block: Block, name: str, divisor: int) -> None:
         block.emit("scale", {"X": total}, {"scale": 1 / divisor}, out=grad)
 
 
-def _aside(scope: Scope, number: int) -> Scope:
+def _aside(scope: Scope, program: Program, number: int) -> Scope:
     """A copy of the scope, with random numbers of its own."""
     aside = copy.copy(scope)
-    if RANDOM_STATE in aside:
-        aside._state.store({RANDOM_STATE: aside[RANDOM_STATE] ^ np.uint32(number)})
+    aside._state.start_drawing(Seed(program.random_seed, program._lineage))
+    aside._state.store({RANDOM_STATE: aside[RANDOM_STATE] ^ np.uint32(number)})
     return aside
 
 

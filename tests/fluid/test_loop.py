@@ -98,8 +98,10 @@ def test_a_parallel_executor_uses_the_mesh_and_a_failed_step_changes_nothing(mon
     assert fluid.global_scope()["table"].ravel().tolist() == [0.5, -0.5, 1]
 
 
-def test_each_device_draws_its_own_random_numbers():
+@pytest.mark.parametrize("seed", [0, 7])
+def test_each_device_draws_its_own_random_numbers(seed):
     noise = L.uniform_random([1, 4])
+    noise.block.program.random_seed = seed
     program = fluid.CompiledProgram(noise.block.program)
     program.with_data_parallel(places=fluid.cpu_places(5))  # More than there are devices.
     exe = fluid.Executor()
