@@ -144,7 +144,7 @@ def test_what_is_no_model_at_all(tmp_path):
         oc.load(tmp_path)
 
 
-@pytest.mark.parametrize(("code", "size"), [("U16", 2), ("F8_E4M3", 1), ("C64", 8)])
+@pytest.mark.parametrize(("code", "size"), [("U16", 2), ("F8_E4M3", 1)])
 def test_a_stored_type_that_no_program_holds_is_refused_with_the_file(code, size, tmp_path):
     about = {
         "opcompiler": "3",
@@ -157,3 +157,16 @@ def test_a_stored_type_that_no_program_holds_is_refused_with_the_file(code, size
     (tmp_path / "odd.oc").write_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
     with pytest.raises(oc.Error, match=r"odd\.oc: "):
         oc.load(tmp_path / "odd.oc")
+
+
+def test_complex_state_is_saved_in_single_precision_and_refused_in_double(tmp_path):
+    def saved(dtype):
+        program = oc.Program()
+        program.global_block().create_var("w", [2], dtype, persistable=True)
+        oc.global_scope()["w"] = np.array([1 + 2j, 3j], dtype)
+        oc.save(program, tmp_path / "file")
+
+    saved("complex64")
+    with pytest.raises(oc.Error, match="complex128"):
+        saved("complex128")
+    assert oc.load(tmp_path / "file").scope["w"].tolist() == [1 + 2j, 3j]

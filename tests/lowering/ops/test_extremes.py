@@ -92,6 +92,7 @@ def describe(what, got, want, case):
     return f"{what} at {at} is {got.flat[at]}, expected {want.flat[at]}; " + ", ".join(fed)
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("case", "release", "results", "known"),
