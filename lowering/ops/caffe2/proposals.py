@@ -31,7 +31,7 @@ from opcompiler.lowering.ops.dialects import CAFFE2
 from opcompiler.lowering.ops.maths import detections
 from opcompiler.lowering.ops.maths.arithmetic import constant, divide
 from opcompiler.lowering.ops.maths.boxes import decoded, pyramid_levels
-from opcompiler.lowering.ops.maths.counted import end_to_end, padded
+from opcompiler.lowering.ops.maths.counted import end_to_end, padded, stand_in
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
 
@@ -94,7 +94,7 @@ def generate_proposals(
     require_shape(info, [images, 3], "ImInfo")
     dtype, margin = scores.dtype, int(legacy_plus_one)
     if types_only() or scores.size == 0:
-        nothing = padded(jnp.zeros((1, 5), dtype), jnp.zeros(1, jnp.int32))
+        nothing = stand_in(dtype, 5)
         return nothing, ragged.like(nothing, nothing.rows[:, 0])
     tried = _limited(kinds * height * width, pre_nms_topN)
     room, anchors = _room(tried, post_nms_topN), lax.stop_gradient(anchors)

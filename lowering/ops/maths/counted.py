@@ -2,7 +2,9 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
+from opcompiler.lowering.core.checks import Size
 from opcompiler.lowering.core.context import static_value, types_only
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
@@ -24,3 +26,8 @@ def padded(rows: Array, totals: Array, lod: bool = False) -> Ragged:
         return Ragged(rows, (), count[None])
     images = jnp.asarray(totals.size, jnp.int32)
     return Ragged(rows, (ragged.offsets_of(totals),), jnp.stack([images, count]))
+
+
+def stand_in(dtype: DTypeLike, *shape: Size) -> Ragged:
+    """A result with no rows, which while a program is built stands for any number of them."""
+    return padded(jnp.zeros((1, *shape), dtype), jnp.zeros(1, jnp.int32))

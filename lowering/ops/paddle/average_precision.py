@@ -16,7 +16,7 @@ from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import constant
-from opcompiler.lowering.ops.maths.counted import padded
+from opcompiler.lowering.ops.maths.counted import padded, stand_in
 from opcompiler.lowering.ops.maths.precision import Rule, Verdicts, mean_average_precision
 from opcompiler.lowering.ops.maths.sequences import pick
 from opcompiler.lowering.ops.paddle.assignment import by_image
@@ -72,7 +72,7 @@ def detection_map(
     require_shape(found.rows, [None, 6], "DetectRes")
     require_rank(truth.rows, 2, "Label")
     if types_only():
-        state = padded(jnp.zeros((1, 2), found.dtype), jnp.zeros(1, jnp.int32))
+        state = stand_in(found.dtype, 2)
         return jnp.zeros(1, found.dtype), jnp.zeros((class_num, 1), jnp.int32), state, state
     require(truth.shape[1] in (5, 6), f"Label has {truth.shape[1]} columns, expected 5 or 6")
     found, truth = by_image(found), by_image(truth)

@@ -19,9 +19,10 @@ from opcompiler.lowering.core.registry import Array, Float, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import detections
 from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
-from opcompiler.lowering.ops.maths.counted import end_to_end, padded
+from opcompiler.lowering.ops.maths.counted import end_to_end, padded, stand_in
 from opcompiler.lowering.ops.paddle.assignment import by_image
 from opcompiler.lowering.ops.paddle.detection import box_coder
+from opcompiler.lowering.ops.paddle.regions import per_box
 from opcompiler.lowering.values.ragged import Ragged
 
 
@@ -59,7 +60,7 @@ def retinanet_detection_output(
         require_shape(moves, [*values.shape[:2], 4], "BBoxes")
         require_shape(starts, moves.shape[1:], "Anchors")
     if types_only():
-        return padded(jnp.zeros((1, 6), info.dtype), jnp.zeros(1, jnp.int32))
+        return stand_in(info.dtype, 6)
     classes, floors = scores[0].shape[2], [*[score_threshold] * (len(scores) - 1), 0]
 
     def best_of(moves: Array, values: Array, starts: Array, floor: float) -> tuple[Array, ...]:
@@ -147,7 +148,7 @@ def psroi_pool(
     means: Array = lax.map(
         pool, (rounded(corners * constant(spatial_scale, x.dtype)), boxes.owners)
     )
-    return means if rois.counts is None else Ragged(means, (), rois.counts[-1:])
+    return per_box(rois, means)
 
 
 @PADDLE.op("polygon_box_transform", inputs=["Input"], outputs=["Output"])

@@ -10,11 +10,11 @@ from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import divide, rounded
-from opcompiler.lowering.ops.maths.counted import padded
+from opcompiler.lowering.ops.maths.counted import padded, stand_in
 from opcompiler.lowering.ops.maths.sequences import lined_up, pick, positions
 from opcompiler.lowering.ops.paddle.assignment import by_image
 from opcompiler.lowering.ops.paddle.detection import iou_similarity
-from opcompiler.lowering.ops.paddle.region_targets import column_of, stand_in
+from opcompiler.lowering.ops.paddle.region_targets import column_of
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
 

@@ -19,7 +19,7 @@ from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
-from opcompiler.lowering.ops.maths.counted import padded
+from opcompiler.lowering.ops.maths.counted import padded, stand_in
 from opcompiler.lowering.ops.maths.sequences import in_rows_of, lined_up, pick, positions
 from opcompiler.lowering.ops.paddle.assignment import among_first, best_rows, by_image, marked
 from opcompiler.lowering.ops.paddle.detection import iou_similarity
@@ -60,11 +60,6 @@ def _deltas(boxes: Array, targets: Array) -> Array:
     size, wanted = (x[:, 2:] - x[:, :2] + 1 for x in (boxes, targets))
     shift = (targets[:, :2] + wanted / 2) - (boxes[:, :2] + size / 2)
     return jnp.concatenate([shift / size, jnp.log(wanted / size)], 1)
-
-
-def stand_in(dtype: Any, *shape: Size) -> Ragged:
-    """While a program is built, a result with any number of rows."""
-    return padded(jnp.zeros((1, *shape), dtype), jnp.zeros(1, jnp.int32))
 
 
 class _Sample(NamedTuple):

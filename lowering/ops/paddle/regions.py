@@ -66,7 +66,7 @@ def _regions(
     return lax.stop_gradient(boxes), _members(rois, counts, x.shape[0])
 
 
-def _per_box(rois: Ragged | Array, rows: Array) -> Ragged | Array:
+def per_box(rois: Ragged | Array, rows: Array) -> Ragged | Array:
     """A row for each box, padded as they are but, as in Paddle, without their LoD."""
     if isinstance(rois, Ragged) and rois.counts is not None:
         return Ragged(rows, (), rois.counts[-1:])
@@ -94,7 +94,7 @@ def roi_align(
     boxes, grid = boxes * constant(spatial_scale, x.dtype), (pooled_height, pooled_width)
     images, count = jnp.moveaxis(x, 1, -1), ragged.count_of(rois)
     means = regions.means(images, members, boxes, count, grid, sampling_ratio, aligned)
-    return _per_box(rois, jnp.moveaxis(means, -1, 1))
+    return per_box(rois, jnp.moveaxis(means, -1, 1))
 
 
 @PADDLE.op("roi_pool", inputs=["X", "ROIs", "RoisNum", "RoisLod"], outputs=["Out", "Argmax"])
@@ -112,7 +112,7 @@ def roi_pool(
     boxes, members = _regions(x, rois, counts, offsets, pooled_height, pooled_width)
     boxes, grid = boxes * constant(spatial_scale, x.dtype), (pooled_height, pooled_width)
     maxima, places = regions.maxima(x, members, boxes, grid)
-    return _per_box(rois, maxima), _per_box(rois, places.astype(jnp.int64))
+    return per_box(rois, maxima), per_box(rois, places.astype(jnp.int64))
 
 
 @PADDLE.op("box_clip", inputs=["Input", "ImInfo"], outputs=["Output"])
