@@ -35,6 +35,13 @@ def fresh_defaults(fresh_program):
 
 
 @pytest.fixture
+def plain_starts(monkeypatch):
+    """Random initializers give zeros: they are slow to compile, and scripts set the weights."""
+    for kind in oc.initializer.Uniform, oc.initializer.Normal:
+        monkeypatch.setattr(kind, "_op", lambda *_: ("fill_constant", {}))
+
+
+@pytest.fixture
 def own_registry(monkeypatch):
     """Ops and gradients that the test registers are forgotten afterwards."""
     monkeypatch.setattr(registry, "_OPS", dict(registry.registered()))

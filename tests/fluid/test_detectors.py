@@ -10,12 +10,7 @@ from opcompiler.fluid import detection_map
 
 L = fluid.layers
 LAYERS_OF_SEVERAL_OPS = "distribute_fpn", "rpn_target", "multi_box_head", "spectral", "trilinear"
-
-
-@pytest.fixture(autouse=True)
-def plain_starts(monkeypatch):
-    for kind in oc.initializer.Uniform, oc.initializer.Normal:  # Slow to compile, and replaced.
-        monkeypatch.setattr(kind, "_op", lambda *_: ("fill_constant", {}))
+pytestmark = pytest.mark.usefixtures("plain_starts")
 
 
 @pytest.mark.parametrize(

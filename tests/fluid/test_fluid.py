@@ -28,9 +28,7 @@ def run(fetches, **feed):
 @pytest.mark.parametrize(
     "name", ["resnet", "word2vec", "tagger", *scripts.calls(until="#")], ids=lambda name: name[:24]
 )
-def test_the_same_text_gives_what_it_does_in_paddle(name, monkeypatch):
-    for kind in oc.initializer.Uniform, oc.initializer.Normal:  # Slow to compile, and replaced.
-        monkeypatch.setattr(kind, "_op", lambda *_: ("fill_constant", {}))
+def test_the_same_text_gives_what_it_does_in_paddle(name, plain_starts):
     scripts.check(name)
 
 

@@ -11,12 +11,6 @@ import opcompiler.fluid as fluid
 L = fluid.layers
 
 
-@pytest.fixture
-def plain_starts(monkeypatch):
-    for kind in oc.initializer.Uniform, oc.initializer.Normal:  # Slow to compile, and replaced.
-        monkeypatch.setattr(kind, "_op", lambda *_: ("fill_constant", {}))
-
-
 @pytest.mark.sampled
 @pytest.mark.parametrize("name", scripts.SCRIPTS)
 def test_a_script_gives_what_it_does_in_paddle(name, plain_starts):
