@@ -10,7 +10,10 @@ from opcompiler.ir.program import Body, Operator, Variable
 from opcompiler.lowering.core.registry import in_test_mode
 
 # With the axis 0, these mix the rows of their input, and yet give a free number of them.
-_ALONG_AN_AXIS = {"argsort", "concat", "cumsum", "log_softmax", "norm", "reverse", "softmax"}
+_ALONG_AN_AXIS = {
+    *("argsort", "concat", "cumsum", "flip"),
+    *("log_softmax", "norm", "reverse", "softmax"),
+}
 
 
 def derived(place: Operator, op_type: str, source: str | None, target: str) -> Operator:
@@ -142,7 +145,8 @@ def mixes_rows(step: Part, batches: Iterable[str], variables: Mapping[str, Varia
     """Whether an op on `batches` is seen to give something other than a result for each row."""
 
     def mixes(op: Operator) -> bool:
-        if op.type in _ALONG_AN_AXIS and op.attrs.get("axis") in (0, (0,)):
+        axis = op.attrs.get("axis")
+        if op.type in _ALONG_AN_AXIS and 0 in (axis if isinstance(axis, tuple) else [axis]):
             return True
         result = variables.get((_main(op) or op.output_arg_names)[0])
         return result is not None and result.shape is not None and result.shape[:1] != (FREE,)

@@ -3,7 +3,7 @@
 import fluid_recurrence as scripts
 import numpy as np
 import pytest
-from helpers import assert_close, noise
+from helpers import apply, assert_close, noise
 
 import opcompiler as oc
 import opcompiler.fluid as fluid
@@ -72,3 +72,13 @@ def test_cudnns_lstm_follows_its_equations():
         h = np.tanh(c) / (1 + np.exp(-leave))
         assert_close(output, h[0], 1e-5)
     assert_close(np.array(last), np.array([h, c]), 1e-5)
+
+
+@pytest.mark.parametrize(("op", "axes"), [("flip", [0]), ("reverse", [0, 1])])
+def test_a_step_that_reverses_its_batch_sees_only_the_sequences_that_go_on(op, axes):
+    words, rnn = fluid.data("words", [None, 1], lod_level=1), L.DynamicRNN()
+    with rnn.block():
+        rnn.output(apply(op, {"X": rnn.step_input(words)}, axis=axes))
+    feed = {"words": fluid.create_lod_tensor(np.float32([[1], [2], [3], [4]]), [[1, 3]])}
+    (got,) = fluid.Executor().run(feed=feed, fetch_list=[rnn()], return_numpy=False)
+    assert np.array(got).ravel().tolist() == [2, 1, 3, 4]  # Only the first step has two to swap.
