@@ -2,10 +2,9 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 
 from opcompiler.explorer.graph import Facts
-from opcompiler.lowering.backends.triton.choosing import Record
 from opcompiler.profiling.catalogue import Catalogue, Owner, is_backward
 from opcompiler.profiling.optimized import Module
 
@@ -22,7 +21,7 @@ def passes(owners: Collection[Owner]) -> Facts:
     return {name: ops for name, ops in found.items() if ops}
 
 
-def _row(text: str, owners: Collection[Owner]) -> Facts:
+def line_of(text: str, owners: Collection[Owner]) -> Facts:
     if len(text) > _LONGEST_LINE:
         text = f"{text[: _LONGEST_LINE // 2]} … {text[-_LONGEST_LINE // 2 :]}"
     return {"text": text, **passes(owners)}
@@ -48,7 +47,7 @@ def stablehlo(text: str, catalogue: Catalogue) -> list[Facts]:
             outer = [Owner(own.op, x.backward) for x in outer] or [own]
         return list(dict.fromkeys(Owner(x.op, x.backward or is_backward(path)) for x in outer))
 
-    return [_row(line, owners(*place)) for line, place in zip(lines, located, strict=True)]
+    return [line_of(line, owners(*place)) for line, place in zip(lines, located, strict=True)]
 
 
 def _paths(lines: list[str]) -> list[str]:
@@ -65,7 +64,7 @@ def _paths(lines: list[str]) -> list[str]:
 
 def optimized(module: Module) -> list[Facts]:
     """A line in a fusion also says which, so that the page can show what it was fused with."""
-    rows = [_row(line, ()) for line in module.lines]
+    rows = [line_of(line, ()) for line in module.lines]
     for x in module.instructions.values():
         rows[x.line] |= passes(x.owners)
     for name, fusion in module.fusions.items():
@@ -75,21 +74,3 @@ def optimized(module: Module) -> list[Facts]:
             for x in [fusion.instruction, *fusion.members]:
                 rows[x.line]["fusion"] = name
     return rows
-
-
-def triton(record: Record, catalogue: Catalogue) -> Iterator[Facts]:
-    """Generated source names an op in a comment before its lines. A written kernel has only one."""
-    for choice, kernel in record:
-        everyone = owners = triton_owners(choice.ops, catalogue)
-        runs = "runs" if choice.engine == "triton" else "XLA runs in its place"
-        yield _row(f"{choice.kernel}: {runs}, as {choice.reason}", everyone) | {"heading": True}
-        source = kernel.source[kernel.source.index("@triton.jit") :] if kernel else ""
-        for line in source.splitlines():
-            if line.lstrip().startswith("# "):
-                owners = triton_owners([line.lstrip("# ")], catalogue) or owners
-            yield _row(line, owners)
-
-
-def triton_owners(labels: Iterable[str], catalogue: Catalogue) -> list[Owner]:
-    paths = (re.sub("^gradient of ", "transpose(", label) for label in labels)
-    return list(filter(None, map(catalogue.owner, paths)))

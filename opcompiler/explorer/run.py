@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from opcompiler.explorer import graph, listings
+from opcompiler.explorer import graph, kernels, listings
 from opcompiler.explorer.costs import costs
 from opcompiler.explorer.graph import Facts
 from opcompiler.ir.dtypes import format_type
@@ -31,7 +31,7 @@ def describe(subject: Subject, sources: Sources, repeats: int) -> Facts:
     for number, stage in enumerate(run):
         _add_stage(facts, ops, subject, stage, number)
     _type_body_inputs(ops, subject)
-    facts["triton"] = _triton(ops, subject)
+    facts["triton"] = kernels.listing(ops, subject)
     if repeats:
         profile = summarize(subject, run, repeats, sources)
         for x in profile.ops:
@@ -109,14 +109,3 @@ def _type_body_inputs(ops: Mapping[int, Facts], subject: Subject) -> None:
         for x in op["inputs"]:
             written = {y["name"]: y["type"] for y in ops[x["from"]]["outputs"]}
             x["type"] = (known if x["from"] == parent else written).get(x["name"], "")
-
-
-def _triton(ops: Mapping[int, Facts], subject: Subject) -> list[Facts]:
-    """The kernels that the program has for a GPU, on any machine."""
-    tuned_for = subject.runner.options.tuned_for and "gpu"
-    record = inspection.choices(subject.runner, subject.feed, subject.state, tuned_for=tuned_for)
-    for choice, _ in record:
-        if choice.engine == "triton":
-            for owner in listings.triton_owners(choice.ops, subject.catalogue):
-                ops[owner.op]["triton"] = True
-    return list(listings.triton(record, subject.catalogue))
