@@ -4,6 +4,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from opcompiler.lowering.core.host import on_the_host
+
 RANDOM_STATE = "@random"
 """The entry of a scope from which random ops draw, and which each such run advances."""
 
@@ -17,16 +19,18 @@ def _hashed(seed: ArrayLike) -> jax.Array:
 
 def from_seed(seed: ArrayLike) -> jax.Array:
     # A caller's jit lowers outside 64-bit mode, where hashing a 64-bit seed would go wrong.
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval(), on_the_host():
         data = _hashed(np.int64(seed) if isinstance(seed, int) else seed)
+    data = data if isinstance(data, jax.core.Tracer) else np.asarray(data)
     key: jax.Array = jax.random.wrap_key_data(data, impl=_GENERATOR)
     return key
 
 
 def placeholder() -> jax.Array:
     """A key for a trace whose numbers are not used. Unlike a seed, it needs no hashing."""
-    data = jax.device_put(np.zeros(2, np.uint32))
-    key: jax.Array = jax.random.wrap_key_data(data, impl=_GENERATOR)
+    with on_the_host():
+        data = jax.device_put(np.zeros(2, np.uint32))
+        key: jax.Array = jax.random.wrap_key_data(data, impl=_GENERATOR)
     return key
 
 

@@ -22,6 +22,7 @@ from opcompiler.lowering.core import context, keys, registry
 from opcompiler.lowering.core.call import call, explain
 from opcompiler.lowering.core.context import HostArray
 from opcompiler.lowering.core.fills import Sampler
+from opcompiler.lowering.core.host import on_the_host
 from opcompiler.lowering.core.keys import RANDOM_STATE
 from opcompiler.lowering.planning.plan import Plan
 from opcompiler.lowering.runtime import transfers
@@ -127,7 +128,7 @@ class StartupRunner(Runner):
             state.move(placement)
             state.start_run(plan, caller.seed())
             before = state.snapshot([RANDOM_STATE] if plan.is_random else [])
-            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            with on_the_host():
                 stored, fetched = self._make(before.get(RANDOM_STATE))
             results = dict(zip(fetched, transfers.fetched([*fetched.values()], numpy), strict=True))
             after = State(before, placement)

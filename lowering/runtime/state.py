@@ -8,9 +8,9 @@ Every reader sees them between two whole steps, and nothing that fails loses the
 - A step may reuse the memory of an array only if nothing else holds it. An array that has been
   handed out is lent, and the step gets a copy.
 
-Moving a small array to the device takes longer than a small step. So one may wait on the host, as a
-NumPy array, until it is handed out as a JAX array or a step takes it as state. Several may wait
-as the fields of one structured array, which is then the entry of each.
+Only a run knows where an array is needed, and moving a small one takes longer than a small step. So
+a value waits on the host, as a NumPy array, until a run takes it or it is handed out as a JAX
+array. Several may wait as the fields of one structured array, which is then the entry of each.
 """
 
 import secrets
@@ -32,7 +32,7 @@ from opcompiler.lowering.runtime import forks, transfers
 from opcompiler.lowering.runtime.sharding import OnMesh
 
 MOST_ON_HOST = 64 << 10
-"""The bytes of the largest array that may wait on the host."""
+"""The bytes of the largest array that is fed from the host in every run."""
 
 _EVERY_PROGRAM = object()
 
@@ -52,7 +52,7 @@ class State:
         self.arrays: dict[str, Any] = dict(arrays or {})
         self.lock = threading.RLock()
         self.readers = 0  # How many runs that change nothing are under way, without the lock.
-        self.placement = placement
+        self.placement = placement  # Where the last run was. Before any, it is None.
         self._lent = set(self.arrays)
         self.types: dict[frozenset[str], str] = {}  # What `find_types` gave, while it holds.
         # The seeds that have started the random state, each with the programs that it did so for.
@@ -61,28 +61,49 @@ class State:
 
     # For anyone.
 
-    def snapshot(self, names: Iterable[str] | None = None) -> Values:
-        """The values that there are for `names`, by default all. No later step changes them."""
-        self._refuse_if_stuck()
-        with self.lock:
-            wanted = self.arrays if names is None else names
-            present = [name for name in wanted if name in self.arrays]
-            self._place(present)
-            self._lent.update(present)
-            return self.read(present)
+    def snapshot(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """The values that there are for `names`, by default all. No later step changes them.
 
-    def peek(self, names: Iterable[str]) -> dict[str, Any]:
-        """As `snapshot`, but what waits on the host stays there, and must not be written to."""
+        What waits on the host stays there, and must not be written to.
+        """
         self._refuse_if_stuck()
         found = {}
         with self.lock:
-            for name in names:
+            for name in self.arrays if names is None else names:
                 if type(x := self.arrays.get(name)) is np.ndarray:
                     found[name] = _field(name, x)
                 elif x is not None:
                     self._lent.add(name)
-                    found[name] = transfers.gathered(x)
+                    found[name] = x
         return found
+
+    def peek(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """A snapshot that this process can read."""
+        return {name: transfers.gathered(x) for name, x in self.snapshot(names).items()}
+
+    def hand_out(self, names: Iterable[str] | None = None) -> Values:
+        """As `peek`, in JAX arrays. Before any run, those are in the host's memory."""
+        self._refuse_if_stuck()
+        with self.lock:
+            present = [x for x in (self.arrays if names is None else names) if x in self.arrays]
+            self._place(present)
+            found = self.snapshot(present)
+        return {name: transfers.gathered(transfers.viewed(x)) for name, x in found.items()}
+
+    def as_feed(self, names: Iterable[str]) -> dict[str, Any]:
+        """As `peek`, with the large values on the device, where they stay for later runs."""
+        found = self.snapshot(names)
+        for name, x in found.items():
+            if type(x) is not np.ndarray or x.nbytes > MOST_ON_HOST:
+                self._place([name])
+                found[name] = transfers.gathered(self.arrays[name])
+        return found
+
+    def settle(self, device: Any) -> None:
+        """Takes the default `device` for the placement, unless a run has chosen one."""
+        with self.lock:
+            if self.placement is None:
+                self.placement, self.types = device, {}
 
     def copy(self) -> "State":
         with self.lock:
@@ -93,14 +114,9 @@ class State:
     def assign(self, pairs: Iterable[tuple[str, Any]]) -> None:
         """Stores a copy of each value, or if one is refused, of none."""
         forks.refuse_if_orphan()
-        placement = self.placement or jax.local_devices()[0]
-        arrays = {name: transfers.place(name, _own(name, x), placement) for name, x in pairs}
+        arrays = {name: _own(name, x) for name, x in pairs}
         with self.lock:
-            if self.placement is None:
-                self.placement = placement
-            elif self.placement != placement:  # A run has moved the rest meanwhile.
-                arrays = {k: transfers.place(k, x, self.placement) for k, x in arrays.items()}
-            self.store(arrays)
+            self.store({name: self._kept(name, x) for name, x in arrays.items()})
             if RANDOM_STATE in arrays:
                 self._seeded = None
 
@@ -108,18 +124,13 @@ class State:
         """Stores a NumPy array that nothing will write to, or for several names, its fields."""
         forks.refuse_if_orphan()
         with self.lock:
-            if self.placement is None:
-                self.placement = jax.local_devices()[0]
-            must_move = x.nbytes > MOST_ON_HOST or type(self.placement) is OnMesh
-            for group in self.types:
-                must_move = must_move or not group.isdisjoint(names)
-            if must_move:
-                self.store({k: transfers.place(k, _field(k, x), self.placement) for k in names})
-            else:
+            if self._may_wait(names):
                 self.arrays.update(dict.fromkeys(names, x))
+            else:
+                self.store({name: self._kept(name, _field(name, x)) for name in names})
 
     def store(self, arrays: Values) -> None:
-        """Stores arrays that are in place already, and that others may hold too."""
+        """Stores arrays that are in place already or may wait, and that others may hold too."""
         with self.lock:
             self._lent.update(arrays)
             self._forget_types_unless_kept(arrays)
@@ -134,8 +145,8 @@ class State:
 
     def move(self, placement: Any) -> None:
         if placement is not self.placement and placement not in (None, self.placement):
-            self._place(self.arrays)
-            moved = {k: transfers.place(k, x, placement) for k, x in sorted(self.arrays.items())}
+            arrays = sorted(self.snapshot().items())
+            moved = {name: transfers.place(name, x, placement) for name, x in arrays}
             self._lent.update(moved)  # A move may share memory with the array that it is from.
             self.arrays, self.placement = self.arrays | moved, placement
 
@@ -188,13 +199,24 @@ class State:
         self.assign([(RANDOM_STATE, words)])
         self._seeded = seeded
 
+    def _may_wait(self, names: Collection[str]) -> bool:
+        """Not if runs take them without a look, nor on a mesh, whose processes move together."""
+        if type(self.placement) is OnMesh or RANDOM_STATE in names:
+            return False
+        return all(group.isdisjoint(names) for group in self.types)
+
+    def _kept(self, name: str, x: NDArray[Any]) -> Any:
+        if self.placement is None or self._may_wait([name]):
+            return x
+        return transfers.place(name, x, self.placement)
+
     def _place(self, names: Iterable[str]) -> None:
-        """Moves those that wait on the host. With no placement, nothing has been deposited."""
+        """Moves those that wait on the host, if there is a placement."""
         if self.placement is None:
             return
         for name in names:
             if type(x := self.arrays[name]) is np.ndarray:
-                self._lent.add(name)  # It may share memory with what `peek` has given.
+                self._lent.add(name)  # It may share memory with a snapshot.
                 with jax.ensure_compile_time_eval():  # The reader may be inside a trace.
                     self.arrays[name] = transfers.place(name, _field(name, x), self.placement)
 

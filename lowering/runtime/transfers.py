@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opcompiler.ir.dtypes import DType
+from opcompiler.lowering.core.host import on_the_host
 from opcompiler.lowering.core.precision import wide_types
 from opcompiler.lowering.runtime.sharding import OnMesh
 from opcompiler.lowering.values.lod import from_ragged
@@ -95,6 +96,14 @@ def put(x: Any, sharding: Any) -> jax.Array:
             return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
         moved: jax.Array = jax.device_put(x if same_devices else gathered(x), sharding)
     return moved
+
+
+def viewed(x: Any) -> Any:
+    """A NumPy array as a JAX array on the same memory, which JAX moves wherever it is used."""
+    if type(x) is not np.ndarray:
+        return x
+    with wide_types(), jax.ensure_compile_time_eval(), on_the_host():
+        return jax.device_put(x)
 
 
 def gathered(x: Any) -> Any:

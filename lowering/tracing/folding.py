@@ -14,6 +14,7 @@ from jax.extend.core import JaxprEqn
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.core.checks import is_free, is_symbolic
 from opcompiler.lowering.core.context import HostArray, Wait
+from opcompiler.lowering.core.host import on_the_host
 from opcompiler.lowering.tracing import jaxprs
 from opcompiler.lowering.tracing.primitives import Kind, known
 from opcompiler.lowering.values.ragged import Ragged
@@ -106,7 +107,7 @@ def _apply(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     if primitive.kind is Kind.SIZE:
         return [np.array(eqn.params["dim"], object)]
     if not any(getattr(x, "dtype", None) == np.dtype(object) for x in operands):
-        with jax.ensure_compile_time_eval():
+        with jax.ensure_compile_time_eval(), on_the_host():
             return jaxprs.bind(eqn, operands)
 
     operands = [np.asarray(x).astype(object) for x in operands]
@@ -128,6 +129,6 @@ def _apply(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
             np.arange(end - x.size, end).reshape(x.shape)
             for x, end in zip(operands, ends, strict=True)
         ]
-        with jax.ensure_compile_time_eval():
+        with jax.ensure_compile_time_eval(), on_the_host():
             return [np.array(elements[np.asarray(x)], object) for x in jaxprs.bind(eqn, positions)]
     return [_Unknown()] * len(types)

@@ -45,7 +45,8 @@ class Runs:
     def run(self, program: Program, executor: Executor, scope: Scope) -> None:
         state = scope._state
         with state.lock:  # The blobs are written back after the run, as part of the same step.
-            feed = state.peek(self._fed)
+            state.settle(executor._options.placement)
+            feed = state.as_feed(self._fed)
             shapes = tuple([x.shape for x in feed.values()])
             if self._small_runs[shapes] >= RUNS_BEFORE_PACKING:
                 (packed,) = executor.run(self._with_packing(program), feed, [_PACKED], scope=scope)

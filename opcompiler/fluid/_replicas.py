@@ -96,7 +96,8 @@ def _aside(scope: Scope, program: Program, number: int) -> Scope:
     """A copy of the scope, with random numbers of its own."""
     aside = copy.copy(scope)
     aside._state.start_drawing(Seed(program.random_seed, program._lineage))
-    aside._state.store({RANDOM_STATE: aside[RANDOM_STATE] ^ np.uint32(number)})
+    words = aside._state.peek([RANDOM_STATE])[RANDOM_STATE]
+    aside._state.store({RANDOM_STATE: words ^ np.uint32(number)})
     return aside
 
 

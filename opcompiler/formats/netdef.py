@@ -20,6 +20,7 @@ from opcompiler.ir.errors import InvalidValueError, MissingFileError, suggestion
 from opcompiler.ir.passes import downstream, sinks, sources, upstream
 from opcompiler.ir.program import Operator, with_nested
 from opcompiler.lowering.core import registry
+from opcompiler.lowering.core.host import host_device
 from opcompiler.lowering.ops.caffe2.fills import GIVEN_FILLS
 from opcompiler.running.executor import Executor
 from opcompiler.running.scope import Scope
@@ -117,7 +118,8 @@ def _run_init_net(path: Path, needed: Sequence[str]) -> tuple[State, list[Operat
         state = {name: value for name, value in given.items() if name in kept}
         if names := [name for name in needed if name in written and name not in blocked]:
             feed = {name: given[name] for name in sources(ops)}
-            values = Executor().run(_program(ops, list(feed), {}), feed, names, scope=Scope())
+            program = _program(ops, list(feed), {})
+            values = Executor(host_device()).run(program, feed, names, scope=Scope())
             state |= zip(names, values, strict=True)
         return state, deferred
 

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type
 from opcompiler.building.variable import Names, Variable, names_of
@@ -161,13 +159,13 @@ def _read(
 def stored_values(program: Program, variables: Iterable[Variable]) -> dict[str, Any]:
     """What the program's scope holds for each variable, between the same two steps."""
     variables = list(variables)
-    values = scope_of(program)._snapshot(x.name for x in variables)
+    values = scope_of(program)._on_host(x.name for x in variables)
     for variable in variables:
         if variable.name not in values:
             raise InvalidValueError(
                 f"there is no value for {variable!r}; run the startup program first"
             )
-    return chosen({name: np.asarray(x) for name, x in values.items()}, variables)
+    return chosen(values, variables)
 
 
 def save(
@@ -196,7 +194,7 @@ def save(
         fetch_list = sinks(op for op in block.ops if not op.training_only)
     feeds, fetches = ([block.var(n).name for n in names_of(x)] for x in (feed_names, fetch_list))
     stored = [name for name, variable in block.vars.items() if variable.persistable]
-    state = {name: np.asarray(x) for name, x in scope._snapshot([*stored, RANDOM_STATE]).items()}
+    state = scope._on_host([*stored, RANDOM_STATE])
     contents = Archive(program, state, feeds, fetches)
     _check_state(contents, "; run the startup program first")
     archive.write(contents, Path(path))

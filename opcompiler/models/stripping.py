@@ -1,7 +1,7 @@
 """Cutting a program, of any dialect, down to the part between some inputs and outputs."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type
@@ -42,6 +42,6 @@ def strip_unused(
     if not isinstance(source, Model):
         return cast(T, stripped)
     stored = (name for name, variable in block.vars.items() if variable.persistable)
-    state: dict[str, Any] = source.scope._snapshot(stored)
+    state = source.scope._on_host(stored)
     feeds = list(dict.fromkeys([*fed, *(name for name in source.feed_names if name in block.vars)]))
     return cast(T, Model(Archive(stripped, state, feeds, fetched)))

@@ -68,6 +68,7 @@ class Compiled:
     @property
     def state(self) -> State:
         """The values that the scope now holds for the program's persistable variables."""
+        self._scope._state.settle(self._options.placement)
         return self._state(self._plan)
 
     def fn(self, state: Mapping[str, Any], feed: feeds.Feed) -> tuple[list[jax.Array], State]:

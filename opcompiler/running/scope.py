@@ -1,4 +1,4 @@
-"""Where state lives between runs: on the device, under the names of persistable variables."""
+"""Where state lives between runs: on their device, under the names of persistable variables."""
 
 import contextlib
 import contextvars
@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from opcompiler.building.program import Program
 from opcompiler.lowering.core.keys import RANDOM_STATE
 from opcompiler.lowering.runtime.state import State, random_state
-from opcompiler.lowering.runtime.transfers import gathered
 
 
 class Scope(MutableMapping[str, jax.Array]):
@@ -80,11 +79,15 @@ class Scope(MutableMapping[str, jax.Array]):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scope, (), None, None, ((name, np.asarray(x)) for name, x in self.items())
+        return Scope, (), None, None, iter(self._on_host().items())
 
     def _snapshot(self, names: Iterable[str] | None = None) -> dict[str, jax.Array]:
         """The values that there are for `names`, all from between the same two steps."""
-        return {name: gathered(x) for name, x in self._state.snapshot(names).items()}
+        return self._state.hand_out(names)
+
+    def _on_host(self, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """As `_snapshot`, in NumPy arrays not to be written to. None goes to a device for this."""
+        return {name: np.asarray(x) for name, x in self._state.peek(names).items()}
 
     def _take(self, values: dict[str, Any]) -> None:
         """As `update`, but it empties `values` as it goes, so each is freed once it is copied."""
@@ -104,12 +107,12 @@ class StoredTensor:
         self._scope[self._name] = value
 
     def shape(self) -> list[int]:
-        return list(self._scope[self._name].shape)
+        return list(self._scope._state.snapshot([self._name])[self._name].shape)
 
     _get_dims = shape  # As scripts for Paddle 1 call it.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self._scope[self._name], dtype)
+        return np.array(self._scope._on_host([self._name])[self._name], dtype)
 
 
 _current = contextvars.ContextVar("scope", default=Scope())  # noqa: B039 - shared on purpose

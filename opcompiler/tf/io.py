@@ -27,7 +27,7 @@ def write_graph(graph_or_graph_def: Any, logdir: PathLike, name: str, as_text: b
     given = given.program if isinstance(given, Model) else given
     parts: Iterable[Any]
     if isinstance(given, Program):
-        parts = to_graphdef(given, dict(scope_of(given).items()))
+        parts = to_graphdef(given, scope_of(given)._on_host())
     else:
         parts = [_definition(given.as_graph_def() if isinstance(given, Graph) else given)]
     encoded = (

@@ -35,7 +35,7 @@ class Session:
         model = self.graph._convert()
         if model.program is not self._program:
             self._program = model.program
-            self.scope.update({k: x for k, x in model.scope.items() if k not in self.scope})
+            self.scope.update(model.scope._on_host(set(model.scope).difference(self.scope)))
         feed = {}
         for key, value in (feed_dict or {}).items():
             tensor = self._tensor(key)

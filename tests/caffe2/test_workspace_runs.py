@@ -57,7 +57,7 @@ def test_a_packed_blob_may_have_a_size_that_depends_on_the_data():
     for size in 2, 3, 1, 30_000:
         workspace.FeedBlob("shape", np.array([size]))
         workspace.RunNetOnce(net)
-        assert is_on_the_host("twos") == (size in (3, 1))
+        assert is_on_the_host("twos") == (size != 2)
         assert workspace.FetchBlob("twos").tolist() == [2] * size
 
 

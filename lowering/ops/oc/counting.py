@@ -12,6 +12,7 @@ from jax.extend.core import JaxprEqn
 
 from opcompiler.lowering.core.checks import is_symbolic
 from opcompiler.lowering.core.context import HostArray
+from opcompiler.lowering.core.host import on_the_host
 from opcompiler.lowering.tracing import jaxprs, primitives
 
 _LARGEST = 1024  # Elements. Anything larger is data, and no counter.
@@ -56,7 +57,8 @@ def count_turns(
             (0, leaves),
         )
 
-    turns, final = jax.tree.map(np.asarray, jax.jit(run).lower(leaves).compile()(leaves))
+    with on_the_host():
+        turns, final = jax.tree.map(np.asarray, jax.jit(run).lower(leaves).compile()(leaves))
     return (int(turns), jax.tree.unflatten(structure, final)) if turns < _MOST_TURNS else None
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from opcompiler.building.program import Program
@@ -23,6 +22,7 @@ from opcompiler.ir.archive import Archive
 from opcompiler.ir.dtypes import fits, format_type
 from opcompiler.ir.errors import InvalidValueError, MissingFileError
 from opcompiler.ir.program import POSITIONAL, Variable
+from opcompiler.lowering.core.host import host_device
 from opcompiler.running.executor import Executor
 from opcompiler.running.scope import Scope
 
@@ -51,12 +51,12 @@ def read(path: Path, message_class: Any, index: Path | None, choice: Choice) -> 
         message = f"{index} has no value for {names}, which take their initial values"
         warnings.warn(message, stacklevel=2)
     if model.startup:
-        scope, executor = Scope(), Executor()
+        scope, executor = Scope(), Executor(host_device())
         scope._take(state)
         with files.about(path):
             for name in model.startup:
                 executor.run(contents.program, {}, name, scope=scope)
-        state = {name: np.asarray(value) for name, value in scope.items()}
+        state = scope._on_host()
     return dataclasses.replace(contents, state=state)
 
 
