@@ -61,6 +61,7 @@ def describe(
                 "name": f"{op.type}#{op.idx}",
                 "label": entry.label,
                 "path": path,
+                "parent": parent,
                 "origin": op.origin,
                 "source": sources.text(op.origin),
                 "attrs": [(name, _brief(attribute)) for name, attribute in op.attrs.items()],

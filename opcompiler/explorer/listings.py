@@ -8,7 +8,8 @@ from opcompiler.explorer.graph import Facts
 from opcompiler.profiling.catalogue import Catalogue, Owner, is_backward
 from opcompiler.profiling.optimized import Module
 
-_LONGEST_LINE = 1000  # A constant can have millions of characters.
+# A constant can have millions of characters. The page has its first and last 200.
+_LONG_CONSTANT = re.compile(r"(dense<[^>]{200})[^>]{600,}([^>]{200}>)")
 _FUNCTION = re.compile(r" *func\.func \w+ @([^(]+)\(")
 _CALL = re.compile(r"\bcall @([^(]+)\(")
 _LOCATION = re.compile(r' loc\((?:"([^"]*)"|unknown)\)$')
@@ -22,9 +23,7 @@ def passes(owners: Collection[Owner]) -> Facts:
 
 
 def line_of(text: str, owners: Collection[Owner]) -> Facts:
-    if len(text) > _LONGEST_LINE:
-        text = f"{text[: _LONGEST_LINE // 2]} … {text[-_LONGEST_LINE // 2 :]}"
-    return {"text": text, **passes(owners)}
+    return {"text": _LONG_CONSTANT.sub(r"\1 … \2", text), **passes(owners)}
 
 
 def stablehlo(text: str, catalogue: Catalogue) -> list[Facts]:
@@ -63,14 +62,9 @@ def _paths(lines: list[str]) -> list[str]:
 
 
 def optimized(module: Module) -> list[Facts]:
-    """A line in a fusion also says which, so that the page can show what it was fused with."""
     rows = [line_of(line, ()) for line in module.lines]
     for x in module.instructions.values():
         rows[x.line] |= passes(x.owners)
-    for name, fusion in module.fusions.items():
-        own = rows[fusion.instruction.line]
-        own.update(passes(fusion.shares))
-        if not fusion.is_control:
-            for x in [fusion.instruction, *fusion.members]:
-                rows[x.line]["fusion"] = name
+    for fusion in module.fusions.values():
+        rows[fusion.instruction.line] |= passes(fusion.shares)
     return rows

@@ -9,7 +9,16 @@ from importlib import resources
 
 from opcompiler.explorer.graph import Facts
 
-_SCRIPTS = "dom.js", "selection.js", "listing.js", "graph.js", "details.js", "table.js", "main.js"
+# The files of each folder of assets. Scripts share one scope, and run in this order.
+_FILES = {
+    "dagre": "dagre.min.js.LEGAL.txt dagre.min.js",
+    "common": "theme.css frame.css rows.css dom.js values.js memory.js finder.js syntax.js "
+    "cursor.js rows.js panes.js frame.js",
+    "graph": "graph.css blocks.js outline.js picture.js camera.js minimap.js graph.js",
+    "program": "program.css program.js selection.js listing.js optimized.js passes.js costs.js "
+    "details.js main.js",
+    "comparison": "comparison.css changes.js comparison.js main.js",
+}
 
 
 class Page:
@@ -17,11 +26,11 @@ class Page:
 
     def __init__(self, facts: Facts, height: int) -> None:
         self._height = height
-        licence, layout = _asset("dagre/dagre.min.js.LEGAL.txt"), _asset("dagre/dagre.min.js")
-        layout = layout.partition("//# sourceMappingURL")[0]
-        script = "\n".join([licence, layout, *map(_asset, _SCRIPTS)])
+        folders = ["comparison"] if "comparison" in facts else ["dagre", "graph", "program"]
+        names = [f"{x}/{name}" for x in ["common", *folders] for name in _FILES[x].split()]
+        script = "\n".join(_asset(name) for name in names if not name.endswith(".css"))
         self.html = string.Template(_asset("page.html")).substitute(
-            style=_asset("style.css"),
+            style="\n".join(_asset(name) for name in names if name.endswith(".css")),
             script=script,
             # The page's policy lets this one script run, and lets nothing be fetched.
             digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -37,4 +46,5 @@ class Page:
 
 
 def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(f"assets/{name}").read_text("utf-8")
+    text = resources.files(__package__).joinpath(f"assets/{name}").read_text("utf-8")
+    return text.partition("//# sourceMappingURL")[0]

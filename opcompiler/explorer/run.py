@@ -66,17 +66,8 @@ def _add_stage(
     text = hlo.module(stage.code, "stablehlo")
     facts["stablehlo"] += [*headings, *listings.stablehlo(text, catalogue)]
 
-    rows, indices = listings.optimized(stage.module), {}
-    for name, fusion in stage.module.fusions.items():
-        if name in stage.timings or not fusion.is_control:
-            indices[name] = len(facts["fusions"])
-            about = {"name": name, "stage": number, "bytes": fusion.bytes}
-            about |= {"seconds": stage.timings[name].seconds} if name in stage.timings else {}
-            facts["fusions"].append(about | listings.passes(fusion.shares))
-    for row in rows:
-        if "fusion" in row:
-            row["fusion"] = indices[row["fusion"]]
-    facts["optimized"] += [*headings, *rows]
+    facts["optimized"] += headings
+    _add_optimized(facts, stage, number)
 
     for (op, backward), cost in costs(stage.code.traced.jaxpr, catalogue).items():
         # The forward pass of a gradient with cuts is traced again in each of its stages.
@@ -95,6 +86,36 @@ def _add_stage(
             "temporaries": memory.temp_size_in_bytes,
         }
         facts["memory"].append(sizes)
+
+
+def _add_optimized(facts: Facts, stage: Stage, number: int) -> None:
+    """Adds a stage's lines and its fusions, which refer to each other by their indices."""
+    rows, start = listings.optimized(stage.module), len(facts["optimized"])
+    for name, fusion in stage.module.fusions.items():
+        if fusion.is_control and name not in stage.timings:
+            continue  # The fusions in its bodies are listed.
+        members = [] if fusion.is_control else fusion.members
+        for x in [fusion.instruction, *members]:
+            rows[x.line]["fusion"] = len(facts["fusions"])
+        parts = [
+            x._asdict() | {"share": share, "line": start + fusion.main_instruction(x).line}
+            for x, share in fusion.shares.items()
+        ]
+        about = {
+            "name": name,
+            "kind": fusion.instruction.kind,
+            "product": any(x.is_product for x in fusion.work),
+            "stage": number,
+            "bytes": fusion.bytes,
+            "line": start + fusion.instruction.line,
+            "parts": parts,
+        }
+        if fusion.instruction.opcode == "fusion":
+            about["body"] = start + members[0].line
+        if name in stage.timings:
+            about["seconds"] = stage.timings[name].seconds
+        facts["fusions"].append(about | listings.passes(fusion.shares))
+    facts["optimized"] += rows
 
 
 def _type_body_inputs(ops: Mapping[int, Facts], subject: Subject) -> None:

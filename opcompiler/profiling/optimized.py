@@ -14,16 +14,25 @@ _INSTRUCTION = re.compile(r" +(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\(([^)]*
 _REFERENCE = re.compile(r"%([\w.-]+)")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _NAME = re.compile(r'op_name="(?!values\[|carried\[)([^"]*)"')
+_AFTER_CALLS = re.compile(r", (?:metadata|backend_config|control-predecessors)=")
+_TARGET = re.compile(r'custom_call_target="([^"]*)"')
+_LIBRARY = re.compile(r"__(cublas|cudnn)\$(.*)")
+_FUSION_KIND = re.compile(r"\bkind=k(\w+)")
+_EMITTER = re.compile(r'"kind":"__([\w$]+)"')
 
 _CONTROL = {"while", "conditional", "call"}
 _NO_WORK = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
 _PRODUCTS = {"dot", "convolution"}
+_MOVES = {"broadcast", "copy", "pad", "reshape", "slice", "transpose"}
+_LIBRARIES = {"cublas": "cuBLAS", "cudnn": "cuDNN"}
 
 
 @dataclasses.dataclass(eq=False)
 class Instruction:
     name: str
     opcode: str
+    kind: str  # What it is, in words.
+    is_product: bool  # Whether it is a matrix product or a convolution, or calls a library for one.
     line: int
     elements: int  # Of its result.
     bytes: int
@@ -38,12 +47,20 @@ class Fusion:
 
     instruction: Instruction
     members: list[Instruction]  # Those inside it.
-    shares: dict[Owner, float]  # They add up to 1, unless it is for no op.
+    work: dict[Instruction, float]  # The weights of those that count, or else its own.
+    shares: dict[Owner, float]  # Largest first. They add up to 1, unless it is for no op.
     bytes: int  # Of its operands and result.
 
     @property
     def is_control(self) -> bool:
         return self.instruction.opcode in _CONTROL
+
+    def main_instruction(self, owner: Owner) -> Instruction:
+        """The one that does the most of an op's work here."""
+        own = (x for x in self.work if owner in x.owners)
+        return max(
+            own, key=lambda x: (x.opcode not in _MOVES, self.work[x]), default=self.instruction
+        )
 
 
 class Module:
@@ -72,15 +89,17 @@ class Module:
     def _add_fusions(self, computation: list[Instruction], enclosing: dict[Owner, float]) -> None:
         """What XLA adds, such as a change of layout, has no name. It is for the op that uses it."""
         shares: dict[str, dict[Owner, float]] = {}
+        work = {x: self._work(x) for x in computation}
         for x in reversed(computation):
             needing = (shares.get(user.name) for user in self._users[x.name])
-            shares[x.name] = self._shares(x) or next(filter(None, needing), {})
+            shares[x.name] = _shares(work[x]) or next(filter(None, needing), {})
         for x in computation:
             feeding = (shares.get(name) for name in x.operands)
             shares[x.name] = shares[x.name] or next(filter(None, feeding), enclosing)
             if x.opcode not in _NO_WORK:
                 moved = x.bytes + sum(self.instructions[name].bytes for name in set(x.operands))
-                self.fusions[x.name] = Fusion(x, list(self._inside(x)), shares[x.name], moved)
+                members = list(self._inside(x))
+                self.fusions[x.name] = Fusion(x, members, work[x], shares[x.name], moved)
             if x.opcode in _CONTROL:
                 for name in x.calls:
                     self._add_fusions(self._computations[name], shares[x.name])
@@ -91,26 +110,34 @@ class Module:
                 yield member
                 yield from self._inside(member)
 
-    def _shares(self, instruction: Instruction) -> dict[Owner, float]:
-        """Splits a fusion among its ops by the elements that each computes.
+    def _work(self, instruction: Instruction) -> dict[Instruction, float]:
+        """Weighs the instructions of a fusion by the elements that each computes.
 
         A matrix product or a convolution outweighs the rest. Broadcasts count only if there is
         nothing else, as XLA shares one among all the ops that use the same constant.
         """
         if instruction.opcode in ("while", "conditional") and instruction.owners:
-            return {instruction.owners[0]: 1.0}
+            return {instruction: 1.0}
         inside = [x for x in self._inside(instruction) if x.owners and x.opcode not in _NO_WORK]
         work = [x for x in inside if x.opcode != "broadcast"]
         if not work or instruction.opcode not in ("fusion", "call"):
             work = [instruction] if instruction.owners else work or inside
-        has_product = any(x.opcode in _PRODUCTS for x in work)
-        weights: dict[Owner, float] = collections.defaultdict(float)
+        has_product = any(x.is_product for x in work)
+        weights: dict[Instruction, float] = {}
         for x in work:
             read = (self.instructions[name].elements for name in x.operands)
             elements = max(1, x.elements, *(read if x.opcode.startswith("reduce") else ()))
-            for owner in x.owners:
-                weights[owner] += elements * (x.opcode in _PRODUCTS or not has_product)
-        return {owner: weight / sum(weights.values()) for owner, weight in weights.items()}
+            weights[x] = elements if x.is_product or not has_product else 0
+        return weights
+
+
+def _shares(work: dict[Instruction, float]) -> dict[Owner, float]:
+    weights: dict[Owner, float] = collections.defaultdict(float)
+    for instruction, weight in work.items():
+        for owner in instruction.owners:
+            weights[owner] += weight
+    ranked = sorted(weights, key=lambda owner: -weights[owner])
+    return {owner: weights[owner] / sum(weights.values()) for owner in ranked}
 
 
 def _instruction(match: re.Match[str], line: int, catalogue: Catalogue) -> Instruction:
@@ -119,15 +146,28 @@ def _instruction(match: re.Match[str], line: int, catalogue: Catalogue) -> Instr
         (math.prod(map(int, filter(None, sizes.split(",")))), int(bits or 8))
         for bits, sizes in _ARRAY.findall(result)
     ]
-    attributes, _, metadata = rest.partition(", metadata={")
-    paths = ";".join(_NAME.findall(metadata)).split(";")  # XLA joins the names of what it merges.
+    paths = ";".join(_NAME.findall(rest)).split(";")  # XLA joins the names of what it merges.
+    target = "".join(_TARGET.findall(rest))
     return Instruction(
         name,
         opcode,
+        _kind(opcode, target, rest),
+        opcode in _PRODUCTS or bool(_LIBRARY.match(target)),
         line,
         elements=sum(size for size, _ in arrays),
         bytes=sum(size * bits for size, bits in arrays) // 8,
         operands=_REFERENCE.findall(operands),
-        calls=_REFERENCE.findall(attributes.partition("control-predecessors=")[0]),
+        calls=_REFERENCE.findall(_AFTER_CALLS.split(rest)[0]),
         owners=list(dict.fromkeys(filter(None, map(catalogue.owner, paths)))),
     )
+
+
+def _kind(opcode: str, target: str, attributes: str) -> str:
+    if library := _LIBRARY.match(target):
+        return f"{_LIBRARIES[library[1]]} call: {library[2].replace('$', ' ')}"
+    if target:
+        return f"library call: {target}"
+    if opcode == "fusion" and (kind := _FUSION_KIND.search(attributes)):
+        emitter = _EMITTER.search(attributes)
+        return f"{kind[1].lower()} fusion" + (f": {emitter[1]}" if emitter else "")
+    return opcode if opcode in _CONTROL else f"{opcode}, not fused"

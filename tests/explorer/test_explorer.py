@@ -2,21 +2,18 @@
 
 import json
 import re
-import shutil
 
 import jax
 import numpy as np
 import pytest
+from pages import facts_of, texts, toggle
 from paths import DATA
 
 import opcompiler as oc
 from opcompiler import layers
+from opcompiler.explorer.listings import line_of
 
 MARKUP = """</script><img src=x onerror="document.title='run'">'"&lt;<!--$x@\u2028;(é"""
-
-
-def facts_of(page):
-    return json.loads(re.search(r'application/json">(.*?)</script>', page.html, re.DOTALL)[1])
 
 
 def ops_of(facts):
@@ -26,19 +23,6 @@ def ops_of(facts):
 def lines_of(facts, pane, label, side="forward"):
     number = ops_of(facts)[label]["id"]
     return "\n".join(line["text"] for line in facts[pane] if number in line.get(side, ()))
-
-
-@pytest.fixture(scope="module")
-def training():
-    """The page of a training step: matmul_v2#0, elementwise_add#1, tanh#2 and so on."""
-    main, startup, scope = oc.Program(), oc.Program(), oc.Scope()
-    with oc.program_guard(main, startup):
-        with oc.name_scope("net"):
-            hidden = layers.fc(oc.data("x", [None, 32]), 16, act="tanh")
-        loss = layers.mean(layers.softmax(hidden) * hidden)
-        oc.optimizer.SGD(0.1).minimize(loss)
-    oc.Executor().run(startup, scope=scope)
-    return oc.explore(main, {"x": np.ones((8, 32), "float32")}, loss, scope=scope, profile=True)
 
 
 def test_an_op_has_its_shapes_its_source_and_its_lines(training):
@@ -113,6 +97,14 @@ def test_ops_of_one_name_in_two_branches_are_told_apart():
     assert [x["type"] for x in product["inputs"] + product["outputs"]] == ["float32[4]"] * 3
 
 
+@pytest.mark.heavy
+def test_only_a_long_constant_is_cut_short(deep):
+    (entry,) = (x["text"] for x in facts_of(deep)["optimized"] if x["text"].startswith("ENTRY"))
+    assert entry.count(": f32[") == 2 * 96 + 1  # The weights and biases, and the feed.
+    line = line_of(f'%c = stablehlo.constant dense<"0x{"00" * 4000}"> : tensor<1000xf32>', ())
+    assert re.fullmatch(r'%c = .* dense<"0x0{197} … 0{199}"> : tensor<1000xf32>', line["text"])
+
+
 def test_a_caffe2_model():
     model = oc.load(DATA / "c2_small" / "predict_net.pb")
     case = np.load(DATA / "c2_small" / "case.npz")
@@ -135,43 +127,11 @@ def test_a_tensorflow_graph_that_is_fed_past_an_unknown_op(tmp_path):
     assert "Unheard" in model.program._repr_html_()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        flags = ["--disable-gpu", "--disable-quic"]
-        yield (browser := driver.chromium.launch(executable_path=path, args=flags))
-        browser.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page from a file. It must raise no error, and ask for nothing else."""
-    tab = browser.new_page(viewport={"width": 1600, "height": 1000}, color_scheme="dark")
-    faults, file = [], tmp_path / "page.html"
-    tab.on("pageerror", faults.append)
-    tab.on("console", faults.append)
-    tab.on("request", lambda request: request.url == file.as_uri() or faults.append(request))
-
-    def open_page(html):
-        file.write_text(html, "utf-8")
-        tab.goto(file.as_uri())
-        return tab
-
-    yield open_page
-    tab.close()
-    assert not faults
-
-
-def texts(tab, selector):
-    return "\n".join(tab.locator(selector).all_text_contents())
-
-
 @pytest.mark.heavy
 def test_selecting_goes_both_ways(show, training):
     tab = show(training.html)
+    tab.set_viewport_size({"width": 1920, "height": 1080})
+    toggle(tab, "Ops", "StableHLO", "Triton")
     tab.click("#ops .line:has-text('tanh#2')")
     assert "layers.fc" in texts(tab, "#source .forward")
     assert "tanh#2" in texts(tab, "#graph .node.forward")
@@ -182,10 +142,10 @@ def test_selecting_goes_both_ways(show, training):
     assert "dot_general" not in texts(tab, "#stablehlo .line")
     assert "net/elementwise_add#1" in texts(tab, "#optimized .fused")
 
-    tab.click("#optimized .fused:has-text('net/elementwise_add#1') .gutter >> nth=0")
-    assert texts(tab, "#ops .forward .name") == "elementwise_add#1"
+    tab.click("#optimized .fused:has-text('net/elementwise_add#1') .code >> nth=0")
+    assert texts(tab, "#ops .forward .name").split() == ["elementwise_add#1"]
     tab.click("#source .forward")
-    assert texts(tab, "#ops .forward .name") == "matmul_v2#0\nelementwise_add#1\ntanh#2"
+    assert texts(tab, "#details dd .link").startswith("matmul_v2#0\nelementwise_add#1\ntanh#2\n")
     tab.click("#graph .node:has-text('softmax#3')")
     assert texts(tab, "#details b") == "softmax#3"
     assert texts(tab, "#triton .forward")
@@ -247,16 +207,6 @@ def test_names_are_shown_as_text(show, in_notebook, compiles):
     frame.click("#graph .node.op:has-text('exp#0')")
     assert texts(frame, "#details b") == f"{MARKUP}/exp#0"
     assert texts(frame, "#details").count(MARKUP) == 3  # Its scope, its origin and its input.
-    assert in_notebook or "stablehlo.exp" in texts(frame, "#stablehlo .forward")
+    assert in_notebook or " exponential(" in texts(frame, "#optimized .forward")
     assert tab.locator("img").count() == frame.locator("img").count() == 0
     assert frame.title() == "Program"
-
-
-@pytest.mark.heavy
-def test_a_long_chain_is_drawn_in_parts_and_an_empty_program_at_all(show):
-    chain = "".join(f"exp(X=x{n}) -> (Out=x{n + 1}: ?)\n" for n in range(3000))
-    frame = show(oc.Program.parse(f"data x0: float32[2]\n{chain}")._repr_html_()).frames[1]
-    assert frame.locator("#graph .scope").count() == 30
-    frame.click("#graph .scope >> nth=0")
-    assert frame.locator("#graph .node.op").count() == 100
-    assert "Select an op" in texts(show(oc.Program()._repr_html_()).frames[1], "#details")
