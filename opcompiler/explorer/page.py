@@ -25,7 +25,7 @@ class Page:
     """What `explore` returns. `html` is the whole page, which a notebook shows in a frame."""
 
     def __init__(self, facts: Facts, height: int) -> None:
-        self._height = height
+        self._title, self._height = facts["title"], height
         folders = ["comparison"] if "comparison" in facts else ["dagre", "graph", "program"]
         names = [f"{x}/{name}" for x in ["common", *folders] for name in _FILES[x].split()]
         script = "\n".join(_asset(name) for name in names if not name.endswith(".css"))
@@ -40,7 +40,8 @@ class Page:
 
     def _repr_html_(self) -> str:
         return (
-            f'<iframe title="Program" sandbox="allow-scripts" srcdoc="{html.escape(self.html)}" '
+            f'<iframe title="{html.escape(self._title)}" sandbox="allow-scripts" '
+            f'srcdoc="{html.escape(self.html)}" '
             f'style="width: 100%; height: {self._height}px; border: 0"></iframe>'
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from opcompiler.lowering.runtime.hlo import without_stacks
 from opcompiler.profiling.catalogue import Catalogue, Owner
+from opcompiler.profiling.products import Products
 
 _COMPUTATION = re.compile(r"(?:ENTRY )?%([\w.-]+) ")
 _INSTRUCTION = re.compile(r" +(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\(([^)]*)\)(.*)")
@@ -66,7 +67,7 @@ class Fusion:
 class Module:
     """The `lines` of a compiled stage, its `instructions`, and its `fusions` by name."""
 
-    def __init__(self, text: str, catalogue: Catalogue) -> None:
+    def __init__(self, text: str, catalogue: Catalogue, products: Products | None = None) -> None:
         self.lines = without_stacks(text).splitlines()
         self.name = self.lines[0].split()[1].rstrip(",")
         self.instructions: dict[str, Instruction] = {}
@@ -85,6 +86,25 @@ class Module:
                     self._users[operand].append(instruction)
         self.fusions: dict[str, Fusion] = {}
         self._add_fusions(entry, {})
+        if products:
+            self._name_products(products)
+            self._add_fusions(entry, {})
+
+    def _name_products(self, products: Products) -> None:
+        """One without a name would count for the op that reads it, such as an optimizer's."""
+        for x in self.instructions.values():
+            for owner in x.owners if x.is_product else ():
+                products.claim(owner, x.elements)
+        for fusion in reversed(self.fusions.values()):
+            for x in [fusion.instruction, *fusion.members]:
+                if x.is_product and not x.owners and not fusion.is_control:
+                    readers = [*fusion.shares, *self._readers(fusion.instruction)]
+                    x.owners = products.claim_nearest(readers, x.elements)
+
+    def _readers(self, instruction: Instruction) -> Iterator[Owner]:
+        for user in self._users[instruction.name]:
+            fusion = self.fusions.get(user.name)
+            yield from fusion.shares if fusion else self._readers(user)
 
     def _add_fusions(self, computation: list[Instruction], enclosing: dict[Owner, float]) -> None:
         """What XLA adds, such as a change of layout, has no name. It is for the op that uses it."""
@@ -118,7 +138,8 @@ class Module:
         """
         if instruction.opcode in ("while", "conditional") and instruction.owners:
             return {instruction: 1.0}
-        inside = [x for x in self._inside(instruction) if x.owners and x.opcode not in _NO_WORK]
+        idle = _NO_WORK | _CONTROL
+        inside = [x for x in self._inside(instruction) if x.owners and x.opcode not in idle]
         work = [x for x in inside if x.opcode != "broadcast"]
         if not work or instruction.opcode not in ("fusion", "call"):
             work = [instruction] if instruction.owners else work or inside

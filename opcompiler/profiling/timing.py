@@ -17,6 +17,7 @@ from opcompiler.lowering.runtime.inspection import Traced
 from opcompiler.lowering.runtime.stage import Computed, Effects, Position
 from opcompiler.profiling.catalogue import Owner
 from opcompiler.profiling.optimized import Module
+from opcompiler.profiling.products import Products
 from opcompiler.profiling.subject import Subject
 
 _END = "end: "
@@ -44,7 +45,8 @@ def stages(subject: Subject, repeats: int = 0) -> list[Stage]:
     found: dict[Traced, Stage] = {}
 
     def add(code: Traced) -> None:
-        module = Module(code.compiled.as_text(), subject.catalogue)
+        products = Products(code.traced.jaxpr, subject.catalogue)
+        module = Module(code.compiled.as_text(), subject.catalogue, products)
         found[code] = Stage(
             code, module, _stopped_for(subject, code.arguments.position, code.effects)
         )

@@ -10,7 +10,7 @@ from pages import facts_of, texts, toggle
 from paths import DATA
 
 import opcompiler as oc
-from opcompiler import layers
+from opcompiler import fluid, layers
 from opcompiler.explorer.listings import line_of
 
 MARKUP = """</script><img src=x onerror="document.title='run'">'"&lt;<!--$x@\u2028;(é"""
@@ -103,6 +103,22 @@ def test_only_a_long_constant_is_cut_short(deep):
     assert entry.count(": f32[") == 2 * 96 + 1  # The weights and biases, and the feed.
     line = line_of(f'%c = stablehlo.constant dense<"0x{"00" * 4000}"> : tensor<1000xf32>', ())
     assert re.fullmatch(r'%c = .* dense<"0x0{197} … 0{199}"> : tensor<1000xf32>', line["text"])
+
+
+def test_a_product_whose_name_xla_drops_still_counts_for_its_op():
+    """XLA rewrites the convolution for a filter's gradient, and a product with one row."""
+    x = fluid.layers.conv2d(oc.data("x", [1, 4, 8, 8]), 4, 3, padding=1, act="tanh")
+    x = fluid.layers.conv2d(x, 4, 3, padding=1, act="tanh")
+    loss = layers.mean(layers.fc(layers.fc(x, 6, act="tanh"), 6))
+    oc.optimizer.SGD(0.1).minimize(loss)
+    feed = {"x": np.ones((1, 4, 8, 8), "float32")}
+    facts = facts_of(oc.explore(oc.default_main_program(), feed, loss, tuned=False))
+    names = {op["id"]: op["name"] for op in facts["ops"]}
+    lines = [x for x in facts["optimized"] if re.search(r" (dot|convolution)\(", x["text"])]
+    owners = [[names[n] for n in x.get("forward", x.get("backward", []))] for x in lines]
+    assert {name.split("#")[0] for (name,) in owners} == {"conv2d", "matmul_v2"}
+    # Each has its forward pass and its filter's gradient, and the second its input's too.
+    assert (owners.count(["conv2d#0"]), owners.count(["conv2d#3"])) == (2, 3)
 
 
 def test_a_caffe2_model():

@@ -159,6 +159,20 @@ def test_every_op_of_a_long_program_is_a_few_levels_down(show, kinds):
     assert frame.locator(NODES).count() < 100
 
 
+def test_constants_stay_inside_their_readers_until_they_are_asked_for(show):
+    x = oc.data("x", [2])
+    for _ in range(25):
+        x = x + layers.fill_constant([2], "float32", 1)
+    frame = show(oc.default_main_program()._repr_html_()).frames[1]
+    adds = [f"elementwise_add#{n}" for n in range(1, 50, 2)]
+    assert titles(frame, f"{NODES}.op") == adds
+    frame.click(f"{NODES}.op >> nth=1")
+    frame.click("#details dt:text-is('Inputs') + dd .link >> nth=1")
+    assert titles(frame, CHOSEN) == ["fill_constant#2"]
+    press(frame, "Unfold")
+    assert frame.locator(f"{NODES}.op").count() == 50
+
+
 def test_an_empty_program(show):
     frame = drawn(show, [])
     for key in "jk0+-nf":

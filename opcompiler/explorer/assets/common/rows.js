@@ -83,7 +83,8 @@ class Rows {
     for (const index of range(first, end).reverse()) {
       const item = this.items[index];
       if (!this.drawn.has(index)) {
-        this.drawn.set(index, html("div", { "data-index": index }, this.source.content(item)));
+        const attributes = { "data-index": index, role: this.source.role };
+        this.drawn.set(index, html("div", attributes, this.source.content(item)));
         this.list.insertBefore(this.drawn.get(index), this.drawn.get(index + 1) ?? null);
       }
       const kinds = classes("line", this.source.kinds(item), this.cursor.kinds(index));
@@ -111,7 +112,7 @@ class Rows {
   }
 
   /** Puts the cursor on a row, and shows it with those around it, and its part that is `marked`. */
-  goTo(index, marked = ".match") {
+  goTo(index, marked) {
     const { scrollTop, clientHeight, clientWidth } = this.scroller;
     const top = index * ROW_HEIGHT;
     const isInView = top >= scrollTop && top <= scrollTop + clientHeight - 3 * ROW_HEIGHT;
@@ -119,7 +120,7 @@ class Rows {
     this.cursor.moveTo(index);
     if (index < 0) return this.draw();
     this.scrollTo(0, isInView ? scrollTop : top - above);
-    const part = this.drawn.get(index)?.querySelector(marked);
+    const part = marked && this.drawn.get(index)?.querySelector(marked);
     if (part && part.offsetLeft + Math.min(part.offsetWidth, clientWidth / 2) > clientWidth) {
       this.scrollTo(part.offsetLeft - clientWidth / 2, this.scroller.scrollTop);
     }

@@ -93,9 +93,11 @@ class Comparison {
   align(leader) {
     const { scrollLeft, scrollTop } = leader.scroller;
     if (leader.aligned === `${scrollLeft},${scrollTop}`) return;
-    for (const { rows } of this.sides) {
-      if (rows !== leader) rows.scrollTo(scrollLeft, scrollTop);
-      rows.aligned = `${rows.scroller.scrollLeft},${rows.scroller.scrollTop}`;
+    for (const { rows, pane } of this.sides) {
+      pane.whenShown(() => {
+        if (rows !== leader) rows.scrollTo(scrollLeft, scrollTop);
+        rows.aligned = `${rows.scroller.scrollLeft},${rows.scroller.scrollTop}`;
+      });
     }
   }
 
@@ -145,10 +147,9 @@ class Comparison {
     this.stage.unfold(index);
     this.list();
     const at = this.sides[0].rows.items.indexOf(this.stage.rows[index]);
-    const lists = this.sides.map((side) => side.rows);
-    for (const rows of lists) rows.goTo(at, marked);
-    const inView = lists.filter((rows) => rows.scroller.clientHeight);
-    this.align(inView.findLast((rows) => rows.drawn.get(at).querySelector(marked)) ?? inView[0]);
+    for (const { rows } of this.sides) rows.goTo(at, marked);
+    const shown = this.sides.filter((side) => !side.pane.element.hidden).map((side) => side.rows);
+    this.align(shown.findLast((rows) => rows.drawn.get(at)?.querySelector(marked)) ?? shown[0]);
   }
 
   step(by) {

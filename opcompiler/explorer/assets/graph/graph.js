@@ -2,7 +2,7 @@
 
 const USUAL_ZOOM = 0.9;
 const READABLE_ZOOM = 0.75;
-const SMALLEST_START = 0.6; // A graph that fits at this starts out whole.
+const SMALLEST_START = 0.55; // A graph that fits at this starts out whole.
 const SMALLEST_FIT = 0.4; // Fit folds scopes rather than go below this.
 
 class Graph {
@@ -76,13 +76,14 @@ class Graph {
 
   scopeParts() {
     const { boxes = [], nodes = [] } = this.picture ?? {};
-    return [...boxes, ...nodes.filter((node) => node.item.members)];
+    return [...boxes, ...nodes.filter((node) => isScope(node.item))];
   }
 
   /** A scope is a button that folds or unfolds it. With Shift, it selects its ops. */
   behaviour({ item }) {
-    const select = () => selection.set({ ids: item.ids }, { origin: this });
-    if (!item.members) return { onclick: select };
+    const select = () =>
+      selection.set({ ids: item.op ? [item.op.id] : item.ids }, { origin: this });
+    if (!isScope(item)) return { onclick: select };
     const press = (event) =>
       event.shiftKey ? select() : this.change(() => this.outline.toggle(item), item.ids);
     return {
@@ -124,10 +125,12 @@ class Graph {
     if (!camera.sees(after)) camera.centre(after);
   }
 
-  /** If there is no room to unfold all that shows, the nearest scopes come first. */
+  /** Constants come out last. If there is no room for a whole level, the nearest scopes open. */
   unfoldLevel() {
     const distance = (node) => Math.abs(node.y - this.camera.view.y);
-    const nodes = this.picture.nodes.filter((node) => node.item.members);
+    const all = this.picture.nodes.filter((node) => node.item.members);
+    const scopes = all.filter((node) => isScope(node.item));
+    const nodes = scopes.length ? scopes : all;
     const folded = nodes.sort((a, b) => distance(a) - distance(b)).map((node) => node.item);
     this.change(() => {
       this.outline.settle();

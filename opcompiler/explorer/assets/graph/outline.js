@@ -2,20 +2,44 @@
 
 const MOST_NODES = 500; // Unfolding a whole level stops here, to keep layout quick.
 
+/**
+ * An item for each op. In a large program, a constant, or an op that only passes on a stored
+ * value, is folded into its one reader: that item has `members` too.
+ */
+function opItems() {
+  const itemOf = (op) => ({ op, ids: [op.id] });
+  const isConstant = (op) =>
+    ops.size > LONGEST_LIST &&
+    op.inputs.every((x) => x.stored && x.from === null) &&
+    op.inputs.length <= 1 &&
+    !costOf([op.id], "flops") &&
+    readers.get(op.id).length === 1 &&
+    ops.get(readers.get(op.id)[0]).parent === op.parent;
+  const constants = new Set(facts.ops.filter(isConstant));
+  const withConstants = (op) => {
+    const own = [...new Set(op.inputs.map((x) => ops.get(x.from)))].filter((x) => constants.has(x));
+    const members = [...own, op].map(itemOf);
+    return own.length ? { op, members, ids: members.flatMap((x) => x.ids) } : itemOf(op);
+  };
+  return facts.ops.filter((op) => !constants.has(op)).map(withConstants);
+}
+
+const isScope = (item) => Boolean(item.members) && !item.op;
+
 /** Every item has the `ids` of its ops, and is an `op` or has a `name` and `members`. */
 function scopeTree() {
   const newScope = (name) => ({ name, members: [], named: new Map() });
   const root = newScope("");
-  for (const op of facts.ops) {
+  for (const item of opItems()) {
     let scope = root;
-    for (const name of op.path) {
+    for (const name of item.op.path) {
       if (!scope.named.has(name)) {
         scope.named.set(name, newScope(name));
         scope.members.push(scope.named.get(name));
       }
       scope = scope.named.get(name);
     }
-    scope.members.push({ op, ids: [op.id] });
+    scope.members.push(item);
   }
 
   function finished(scope) {
@@ -41,14 +65,22 @@ class Outline {
         items.push(Object.assign(member, { parent: item, depth: item.depth + 1 }));
       }
     }
-    this.leaves = new Map(items.filter((x) => x.op).map((x) => [x.op.id, x]));
+    const leaves = items.filter((x) => x.op && x.op !== x.parent.op);
+    this.leaves = new Map(leaves.map((x) => [x.op.id, x]));
     this.scopes = items.slice(1).filter((x) => x.members);
     this.open = new Set(); // By the reader.
     this.visited = []; // Open only while they hold the selection.
     this.depth = Infinity; // Deeper scopes are folded for the moment, whatever those two say.
-    // A small program starts with all its ops in view, and a large one as an outline.
-    const named = this.scopes.filter((scope) => !scope.isBlock);
-    this.unfold(named, ops.size <= LONGEST_LIST ? ops.size : OUTLINE_LENGTH);
+    this.unfoldNamed(ops.size <= LONGEST_LIST ? ops.size : OUTLINE_LENGTH);
+  }
+
+  /** Opens name scopes, a whole level at a time, while no more than `most` nodes show. */
+  unfoldNamed(most) {
+    const level = this.nodes().filter((x) => isScope(x) && !x.isBlock);
+    const count = this.nodes().length + sum(level.map((scope) => scope.members.length - 1));
+    if (!level.length || count > most) return;
+    this.unfold(level);
+    this.unfoldNamed(most);
   }
 
   isOpen(item) {
@@ -79,11 +111,10 @@ class Outline {
   }
 
   /** Unfolds scopes in order, as far as there is room. */
-  unfold(scopes, most = MOST_NODES) {
+  unfold(scopes) {
     let count = this.nodes().length;
     for (const scope of scopes) {
-      if (!this.isOpen(scope.parent)) continue;
-      if ((count += scope.members.length - 1) <= most) this.open.add(scope);
+      if ((count += scope.members.length - 1) <= MOST_NODES) this.open.add(scope);
     }
   }
 

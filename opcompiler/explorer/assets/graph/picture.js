@@ -27,9 +27,10 @@ class Picture {
     this.nodes = [];
     this.boxes = [];
     this.nodeOf = new Map(); // By op.
-    for (const member of outline.root.members) this.add(member, outline);
+    for (const member of outline.root.members) this.add(member, null, outline);
     this.connect();
-    const ranksep = this.boxes.length ? 24 : 18;
+    const isNested = this.boxes.some((box) => box.item.depth > 1);
+    const ranksep = isNested ? 32 : 20; // A box has half of this for its name.
     this.graph.setGraph({ nodesep: 16, edgesep: 8, ranksep, marginx: 16, marginy: 16 });
     if (this.nodes.length) dagre.layout(this.graph);
     this.width = this.graph.graph().width ?? 1;
@@ -38,21 +39,24 @@ class Picture {
       Object.assign(x, { left: x.x - x.width / 2, top: x.y - x.height / 2 });
     }
     for (const box of this.boxes) {
-      box.top -= 6; // Room for its name.
-      box.height += 3;
+      box.top -= isNested ? 1 : 7;
+      box.height += isNested ? 1 : 3;
     }
   }
 
-  add(item, outline) {
-    if (outline.isOpen(item)) {
-      this.boxes.push({ item });
-      this.graph.setNode(item.key, this.boxes.at(-1));
-      for (const member of item.members) this.add(member, outline);
-    } else {
+  /** Adds an item to the box of the scope that it is `within`. An op's constants get no box. */
+  add(item, within, outline) {
+    if (!outline.isOpen(item)) {
       const node = this.addNode(item);
       for (const id of item.ids) this.nodeOf.set(id, node);
+    } else if (item.op) {
+      return item.members.forEach((member) => this.add(member, within, outline));
+    } else {
+      this.boxes.push({ item });
+      this.graph.setNode(item.key, this.boxes.at(-1));
+      for (const member of item.members) this.add(member, item, outline);
     }
-    if (item.parent !== outline.root) this.graph.setParent(item.key, item.parent.key);
+    if (within) this.graph.setParent(item.key, within.key);
   }
 
   addNode(item) {
@@ -129,7 +133,7 @@ function nodeShapes({ width, height, item, title, subtitle }) {
     return svg("rect", { class: `stripe ${engineClass(engine)}`, ...place });
   };
   return [
-    item.members && svg("rect", { class: "under", x: 4, y: 4, width, height, rx: 5 }),
+    isScope(item) && svg("rect", { class: "under", x: 4, y: 4, width, height, rx: 5 }),
     svg("rect", { class: "outline", width, height, rx: item.isFeed ? height / 2 : 5 }),
     engines.map(stripe),
     svg("text", { x: 14, y: 15.5 }, title),

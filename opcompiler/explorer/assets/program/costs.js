@@ -63,6 +63,8 @@ function sheetOf(name, rows, columns) {
 }
 
 class Costs {
+  role = "row";
+
   constructor(pane) {
     this.pane = pane;
     const sheets = [opSheet(), fusionSheet(), typeSheet()];

@@ -89,7 +89,6 @@ class Details {
         span("type", format.type(x.type)),
       );
     const attribute = ([name, text]) => span("", span("faint", `${name}=`), text);
-    const readers = facts.ops.filter((x) => x.inputs.some((input) => input.from === op.id));
     const notes = [
       op.engine !== null && engineName(op.engine),
       op.triton && "runs in Triton",
@@ -103,7 +102,7 @@ class Details {
       ["Attributes", op.attrs.map(attribute)],
       this.partners(),
       ["Built at", [op.origin && span("faint", op.origin), op.source && span("", op.source)]],
-      ["Read by", listed(readers, (x) => opLink(x.id))],
+      ["Read by", listed(readers.get(op.id), opLink)],
     ];
   }
 }

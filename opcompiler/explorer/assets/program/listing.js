@@ -55,8 +55,10 @@ class Listing {
 
     const target = this.named() ?? this.target();
     this.absence.textContent = target || selection.isEmpty ? "" : this.whyAbsent();
-    if (reveal && this.named()) this.pane.bringUp();
-    if (reveal) this.pane.whenShown(() => this.rows.goTo(this.rows.items.indexOf(target)));
+    if (!reveal) return;
+    if (this.named()) this.pane.bringUp();
+    const marked = this.named() && ".match";
+    this.pane.whenShown(() => this.rows.goTo(this.rows.items.indexOf(target), marked));
   }
 
   whyAbsent() {

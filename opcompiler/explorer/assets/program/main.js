@@ -21,11 +21,11 @@ function makePanes() {
   return {
     source: pane("source", "Source", true, 200),
     graph: new Pane("graph", "Graph", { wanted: isCompiled || undefined, weight: 480 }),
-    ops: pane("ops", "Ops", false, 350),
+    ops: pane("ops", "Ops", false, 300),
     passes: pane("passes", "Passes", false, 600),
     stablehlo: pane("stablehlo", "StableHLO", false, 500),
-    optimized: pane("optimized", "Optimized HLO", true, 500),
     triton: pane("triton", "Triton", false, 500),
+    optimized: pane("optimized", "Optimized HLO", true, 500),
     costs: pane("costs", "Costs", true, 590, facts.ops),
     details: new Pane("details", "Selection", { weight: isCompiled ? 410 : 320 }),
   };
@@ -37,7 +37,11 @@ function arrange(panes) {
   return new Split("page", "row", 1, [
     new Split("program", "column", 310, [source, graph]),
     new Split("results", "column", 690, [
-      new Split("code", "row", 610, [ops, passes, stablehlo, optimized, triton]),
+      new Split("code", "row", 610, [
+        new Split("planned", "column", 500, [ops, passes]),
+        new Split("lowered", "column", 500, [stablehlo, triton]),
+        optimized,
+      ]),
       new Split("figures", "row", 390, [costs, details]),
     ]),
   ]);

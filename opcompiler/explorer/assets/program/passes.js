@@ -75,7 +75,7 @@ class Passes {
       noun: "line",
       pane: this.pane,
       matches: () => indicesOf(this.rows.items, (line) => finder.finds(line.text)),
-      go: (index) => this.rows.goTo(index),
+      go: (index) => this.rows.goTo(index, ".match"),
     };
   }
 }

@@ -5,6 +5,12 @@ const fusions = (facts.fusions ?? []).map((fusion, index) => ({ ...fusion, fusio
 const isCompiled = "fusions" in facts;
 const isTimed = "seconds" in facts;
 
+/** The ids of the ops that read each op's outputs. */
+const readers = new Map(facts.ops.map((op) => [op.id, []]));
+for (const op of facts.ops) {
+  for (const id of new Set(op.inputs.map((x) => x.from))) readers.get(id)?.push(op.id);
+}
+
 const typeOf = (op) => op.name.slice(0, op.name.lastIndexOf("#"));
 const fullName = (op) => [...op.path, op.name].join("/");
 const resultOf = (op) => format.type(op.outputs[0]?.type ?? "");
