@@ -66,7 +66,7 @@ class Details {
     };
     const launch = ({ fusion, seconds }) => {
       const about = [fusion.kind, seconds > 0 && format.seconds(seconds)].filter(Boolean);
-      return span("whole", fusionLink(fusion), span("faint", ` ${about.join(", ")}`));
+      return span("whole", fusionLink(fusion), " ", span("faint", about.join(", ")));
     };
     return [
       [span("key forward", "Forward"), cost(0)],
