@@ -106,6 +106,18 @@ def tuned_for(platform: str) -> bool:
     return current.get().tuned_for == platform
 
 
+def stays_on_a_cpu() -> bool:
+    """Whether no accelerator will run the code. Outside an op, as in a gradient rule, one may."""
+    here = current.get(None)
+    return here is not None and (here.types_only or here.tuned_for == "cpu")
+
+
+def may_run_on_a_tpu() -> bool:
+    """Whether the code is for a TPU, or is exported for one among other platforms."""
+    here = current.get()
+    return here.tuned_for == "tpu" or bool(here.options and here.options.device.platform == "tpu")
+
+
 def differentiated() -> bool:
     """Whether a gradient op of the program differentiates the op."""
     return current.get().differentiated

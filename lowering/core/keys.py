@@ -1,5 +1,7 @@
 """Random keys. They are Philox, which a CPU compiles and runs much faster than Threefry."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jax.typing import ArrayLike
@@ -21,8 +23,8 @@ def from_seed(seed: ArrayLike) -> jax.Array:
     # A caller's jit lowers outside 64-bit mode, where hashing a 64-bit seed would go wrong.
     with jax.ensure_compile_time_eval(), on_the_host():
         data = _hashed(np.int64(seed) if isinstance(seed, int) else seed)
-    data = data if isinstance(data, jax.core.Tracer) else np.asarray(data)
-    key: jax.Array = jax.random.wrap_key_data(data, impl=_GENERATOR)
+    words: Any = data if isinstance(data, jax.core.Tracer) else np.asarray(data)
+    key: jax.Array = jax.random.wrap_key_data(words, impl=_GENERATOR)
     return key
 
 

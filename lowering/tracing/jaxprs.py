@@ -74,10 +74,23 @@ class Pruned(NamedTuple):
     unread: Sequence[int] = ()  # The positions of the arguments that it does not need.
 
 
+def is_division(eqn: JaxprEqn) -> bool:
+    """Whether it is a call that stands for a correctly rounded `div` of two arrays of its type."""
+    if known(eqn).kind is not Kind.CALL or eqn.params.get("name") != "nearest_quotient":
+        return False
+    types: list[Any] = [x.aval for x in (*eqn.invars, *eqn.outvars)]
+    return len(types) == 3 and len({(x.shape, x.dtype) for x in types}) == 1
+
+
 def called(eqn: JaxprEqn) -> Any:
-    """The closed jaxpr whose results are those of a call, if the equation is one."""
+    """The closed jaxpr whose results are those of a call, if the equation is one.
+
+    For a division that is one `div`, which is what the call means, without its work on bits.
+    """
     if known(eqn).kind is not Kind.CALL:
         return None
+    if is_division(eqn):
+        return jax.make_jaxpr(jax.lax.div)(*(x.aval for x in eqn.invars))
     body = eqn.params.get("call_jaxpr", eqn.params.get("jaxpr"))
     return body if body is None or hasattr(body, "consts") else Pruned(body)
 

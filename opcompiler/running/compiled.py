@@ -121,7 +121,8 @@ class Compiled:
         """
         shapes = shapes or {}
         plan = self._make_plan(tuple(shapes), update_state=False)
-        runner = Runner(plan, Options.on(tuned=False).pure())
+        tuned_for = "tpu" if "tpu" in (platforms or ()) else None  # That only leaves out float64.
+        runner = Runner(plan, Options.on(tuned=False).pure()._replace(tuned_for=tuned_for))
         content = export.serialize(runner, self._state(plan), shapes, platforms)
         files.write_atomically(Path(path), content)
 

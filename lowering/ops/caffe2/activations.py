@@ -11,7 +11,7 @@ from opcompiler.lowering.core.registry import Array, Flag, Float, Number
 from opcompiler.lowering.ops.caffe2.conventions import Order, as_matrix, axis_of, per_channel
 from opcompiler.lowering.ops.dialects import CAFFE2
 from opcompiler.lowering.ops.maths import entropy, kinks
-from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.arithmetic import constant, reciprocal
 
 
 def _define(name: str, kind: object, function: Callable[[Array], Array], summary: str) -> None:
@@ -30,7 +30,7 @@ _define("Cube", Number, lambda x: x**3, "X * X * X.")
 _define("Sqrt", Float, jnp.sqrt, "The square root of X.")
 _define("Rsqrt", Float, lax.rsqrt, "1 / sqrt(X).")
 _define("Cbrt", Float, jnp.cbrt, "The cube root of X.")
-_define("Reciprocal", Float, jnp.reciprocal, "1 / X.")
+_define("Reciprocal", Float, reciprocal, "1 / X.")
 _define("Exp", Float, jnp.exp, "e to the power X.")
 _define("Log", Float, jnp.log, "The natural logarithm of X.")
 _define("Floor", Float, jnp.floor, "X rounded down.")

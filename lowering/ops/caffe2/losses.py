@@ -1,5 +1,7 @@
 """Losses and accuracy. Labels and weights get no gradient."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -91,7 +93,7 @@ def softmax_with_loss(
         targets = lax.stop_gradient(labels).reshape(logits.shape)
         check(targets >= 0, "Label holds a negative probability")
         check(abs(targets.sum(axis=1) - 1) < 1e-5, "a row of Label does not add up to 1")
-        floored = with_gradient_of(logs, jnp.maximum(logs, jnp.log(_LEAST_PROBABILITY)))
+        floored = with_gradient_of(logs, jnp.maximum(logs, math.log(_LEAST_PROBABILITY)))
         losses = -(targets * floored).sum(axis=1)
     else:
         losses = softmax_cross_entropy(below_peak(logits, 1), _classes(logits, labels), 1)[:, 0]

@@ -3,8 +3,10 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.core.checks import is_symbolic
 from opcompiler.lowering.core.context import replaceable, tuned_for
+from opcompiler.lowering.ops.maths.arithmetic import divide
 
 _BLOCK = 16384  # The bins of this many elements stay in a processor's cache.
 
@@ -15,10 +17,11 @@ def count_in_bins(x: Array, low: Array, high: Array, *, bins: int) -> Array:
     # Rounding decides the bin on an edge, so XLA must not rearrange constants in this formula.
     low, high, parts = lax.optimization_barrier((low, high, jnp.asarray(bins, low.dtype)))
     wide = jnp.int32 if bins <= 2**30 else jnp.int64
+    over = divide if is_floating(low.dtype) else lax.div
 
     def add(counts: Array, x: Array) -> Array:
         x = x.astype(low.dtype)
-        index = jnp.minimum(lax.div((x - low) * parts, high - low).astype(wide), bins - 1)
+        index = jnp.minimum(over((x - low) * parts, high - low).astype(wide), bins - 1)
         return counts.at[jnp.where((low <= x) & (x <= high), index, bins)].add(1, mode="drop")
 
     def add_block(number: Array, counts: Array) -> Array:

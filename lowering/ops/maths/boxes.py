@@ -8,6 +8,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from opcompiler.lowering.ops.maths.arithmetic import divide
+
 _MOST_GROWTH = math.log(1000 / 16)
 
 
@@ -21,4 +23,5 @@ def decoded(anchors: Array, deltas: Array, margin: int) -> tuple[Array, Array]:
 
 def pyramid_levels(areas: Array, usual_side: int, usual_level: int) -> Array:
     """The level of a feature pyramid for each area, which rises by one as the sides double."""
-    return jnp.floor(jnp.log2(jnp.sqrt(areas) / usual_side + 1e-6) + usual_level)
+    sides = divide(jnp.sqrt(areas), usual_side) + 1e-6
+    return jnp.floor(divide(jnp.log(sides), math.log(2)) + usual_level)

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from opcompiler.lowering.core.checks import Size
+from opcompiler.lowering.ops.maths.arithmetic import divide
 
 
 class Candidates(NamedTuple):
@@ -38,7 +40,7 @@ class Candidates(NamedTuple):
         width = jnp.minimum(right, box[2]) - jnp.maximum(left, box[0]) + self.margin
         height = jnp.minimum(bottom, box[3]) - jnp.maximum(top, box[1]) + self.margin
         shared = width * height if self.strict else width.clip(0) * height.clip(0)
-        ratio = shared / (area(*box) + area(left, top, right, bottom) - shared)
+        ratio = divide(shared, area(*box) + area(left, top, right, bottom) - shared)
         return jnp.where(apart, 0, ratio) if self.strict else ratio
 
     def takes_part(self, label: Array, index: Array) -> Array:
@@ -106,7 +108,7 @@ def _walk(
 
 
 def _until_full(found: Detections) -> Array:
-    return jnp.where(found.filled < found.labels.size, -jnp.inf, jnp.inf)
+    return jnp.where(found.filled < found.labels.size, -jnp.inf, np.float32(np.inf))
 
 
 def greedy(candidates: Candidates, room: Size, threshold: ArrayLike, eta: ArrayLike) -> Detections:

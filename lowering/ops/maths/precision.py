@@ -53,7 +53,11 @@ def mean_average_precision(ranked: Verdicts, positives: Array, scored: Array, ru
         averages = jax.ops.segment_sum(jnp.where(hits, precision, 0), classes, count)
         averages /= positives.astype(dtype)
     else:
-        reached = divide(right, wanted).astype(jnp.float64)[:, None] >= np.arange(11) / 10
+        # Paddle compares in float64, so a tenth that rounds down is not reached.
+        tenths = np.arange(11) / 10
+        least = tenths.astype(dtype)
+        least = np.where(least < tenths, np.nextafter(least, least + 1), least)
+        reached = divide(right, wanted)[:, None] >= least
         best = jax.ops.segment_max(jnp.where(reached, precision[:, None], 0), classes, count)
         averages = best.clip(0).mean(1)
     return jnp.where(scored, averages, 0).sum(keepdims=True) / scored.sum(dtype=dtype).clip(1)

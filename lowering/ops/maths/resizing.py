@@ -9,13 +9,13 @@ from jax import Array, lax
 
 from opcompiler.lowering.core.checks import Size, is_free, is_symbolic
 from opcompiler.lowering.core.sizes import derived
-from opcompiler.lowering.ops.maths.arithmetic import rounded
+from opcompiler.lowering.ops.maths.arithmetic import divide, rounded
 
 
 def ratio(a: Size, b: Size) -> Array | np.float32:
     """a / b in float32, or 0 where b is 0."""
     if is_free(a) or is_free(b):
-        quotient = jnp.asarray(a).astype("float32") / jnp.maximum(b, 1).astype("float32")
+        quotient = divide(jnp.asarray(a).astype("float32"), jnp.maximum(b, 1))
         return jnp.where(jnp.asarray(b) == 0, 0, quotient)
     bits = derived("ratio", a, b)
     if is_symbolic(bits):

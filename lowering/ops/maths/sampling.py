@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from opcompiler.lowering.core.checks import is_symbolic
 from opcompiler.lowering.core.context import tuned_for
+from opcompiler.lowering.ops.maths.arithmetic import divide
 
 _BLOCK = 16  # Regions, whose sums stay in a processor's cache.
 
@@ -50,7 +51,8 @@ def _sample(members: Array, rows: Bins, columns: Bins, turn: Array, images: Arra
     steps = jnp.divmod(turn, jnp.maximum(columns.samples, 1))
     places, inside = [], []
     for bins, step, size in zip((rows, columns), steps, images.shape[1:3], strict=True):
-        place = bins.starts + (step.astype(images.dtype) + 0.5) * bins.length / bins.samples.clip(1)
+        along = (step.astype(images.dtype) + 0.5) * bins.length
+        place = bins.starts + divide(along, bins.samples.clip(1))
         last = jnp.asarray(size - 1).astype(place.dtype)
         inside.append((turn < count) & (place >= -1) & (place <= last + 1))
         places.append(place.clip(0, last))

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from opcompiler.lowering.ops.maths.arithmetic import divide
+
 _State: TypeAlias = tuple[Array, Array, Array]
 
 
@@ -21,7 +23,7 @@ def overlaps(box: Array, boxes: Array) -> Array:
 
     (low, high), (lows, highs) = corners(box), corners(boxes)
     shared = area(jnp.maximum(low, lows), jnp.minimum(high, highs))
-    return jnp.where(shared > 0, shared / (area(low, high) + area(lows, highs) - shared), 0)
+    return jnp.where(shared > 0, divide(shared, area(low, high) + area(lows, highs) - shared), 0)
 
 
 def greedy(

@@ -158,7 +158,8 @@ def lamb(
     rate = learning_rate(rate, parameter, Grad=gradient, Moment1=first, Moment2=second)
     is_fluid = paddle_version == "1.8"
     powers = (power1 * 0, power2 * 0) if is_fluid else (power1, power2)
-    inputs = jnp.zeros_like(parameter), gradient, jnp.ones(()), first, second, *powers
+    one = jnp.ones((), parameter.dtype)
+    inputs = jnp.zeros_like(parameter), gradient, one, first, second, *powers
     step, *state = adam(*inputs, beta1=beta1, beta2=beta2, epsilon=epsilon)
     state[2:] = (power1, power2) if is_fluid else state[2:]
     direction = constant(weight_decay, parameter.dtype) * parameter - step

@@ -95,7 +95,7 @@ def adadelta(
     epsilon: float = 1e-6,
 ) -> tuple[Array, Array, Array]:
     """Scales Grad by the ratio of past updates to past gradients. LearningRate defaults to 1."""
-    rate = jnp.ones(()) if rate is None else rate
+    rate = jnp.ones((), parameter.dtype) if rate is None else rate
     rate = learning_rate(
         rate, parameter, Grad=gradient, AvgSquaredGrad=gradients, AvgSquaredUpdate=updates
     )

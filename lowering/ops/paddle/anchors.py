@@ -127,8 +127,9 @@ def density_prior_box(
     ]
     sizes, places, counts = np.split(np.array(priors, x.dtype), [2, 4], axis=1)
     steps = _steps(x, image, step_w, step_h)
-    pitch = jnp.floor(steps.mean())
-    centres = (cells(x) + offset) * steps + (places + 0.5) * (pitch // counts) - pitch / 2
+    pitch = jnp.floor(steps.sum() / 2)
+    shifts = jnp.floor(divide(pitch, jnp.asarray(counts)))
+    centres = (cells(x) + offset) * steps + (places + 0.5) * shifts - pitch / 2
     low, high = jnp.split(_in_fractions(_around(centres, sizes), image), 2, -1)
     boxes = jnp.concatenate([low.clip(min=0), high.clip(max=1)], -1)
     boxes = boxes.clip(0, 1) if clip else boxes

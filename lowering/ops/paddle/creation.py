@@ -9,9 +9,11 @@ from jax import lax
 
 from opcompiler.ir.dtypes import DType, is_floating
 from opcompiler.lowering.core.checks import (
+    Size,
     at_least,
     checked_indices,
     from_front,
+    is_free,
     require,
     require_min_rank,
     require_rank,
@@ -23,7 +25,7 @@ from opcompiler.lowering.core.context import static_value, types_only
 from opcompiler.lowering.core.fills import filled
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
+from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded, widest_float
 from opcompiler.lowering.ops.paddle.conventions import FLOAT32, Ints, integer, new_shape
 
 
@@ -161,8 +163,11 @@ def linspace(start: Number, stop: Number, num: Index, *, dtype: DType | None = N
     first, last = scalar(start, "Start").astype(dtype), scalar(stop, "Stop").astype(dtype)
     if count == 1:
         return lax.stop_gradient(first[None])
-    step = divide((last - first).astype(jnp.float64), jnp.asarray(count - 1, jnp.float64))
-    i = jnp.arange(count)  # Each half counts from its own end, so that both ends are exact.
+    i, wide = jnp.arange(count), np.float64 if dtype == "float64" else widest_float()
+    if wide != np.float64 and not is_floating(dtype):  # float32 would miss whole numbers.
+        return divide(first * (count - 1 - i) + last * i, count - 1).astype(dtype)
+    step = divide((last - first).astype(wide), count - 1)
+    # Each half counts from its own end, so that both ends are exact.
     from_first, from_last = rounded(step * i), rounded(step * (count - 1 - i))
     values = jnp.where(i < count // 2, first + from_first, last - from_last)
     return lax.stop_gradient(values.astype(dtype))
@@ -214,13 +219,23 @@ def sequence_mask(
     return (jnp.arange(size) < lengths[..., None]).astype(out_dtype)
 
 
+def _angles(steps: Array, count: Size, dtype: DType) -> Array:
+    """Each step at `count` frequencies, which fall from 1 to 1e-4 radians."""
+    if dtype == "float64" or is_free(count):
+        wide = jnp.promote_types(dtype, widest_float())
+        exponents = jnp.arange(count, dtype=wide) / (count - 1) if count != 1 else jnp.ones(1, wide)
+        return steps.astype(wide) / 10000.0**exponents
+    # float32 would lose the phase of a late step. In 64-bit fixed point, whole turns wrap away.
+    unit = 2 * math.pi / 2**64
+    frequencies = 10000.0 ** -np.linspace(1, 0, int(count))[::-1]
+    return (steps * (frequencies / unit).astype(np.int64)).astype(jnp.float32) * unit
+
+
 @PADDLE.op("add_position_encoding", inputs=["X"], outputs=["Out"])
 def add_position_encoding(x: Float, *, alpha: float = 1.0, beta: float = 1.0) -> Array:
     """alpha X plus beta times the sines, then the cosines, of each step of [batch, time, width]."""
     require_rank(x, 3, "X")
     require_size(x.shape[2] % 2, 0, "the remainder of the width of X by 2")
-    half = x.shape[2] // 2
-    exponents = jnp.arange(half) / (half - 1) if half != 1 else jnp.ones(1)
-    angles = jnp.arange(x.shape[1])[:, None] / 10000.0**exponents
+    angles = _angles(jnp.arange(x.shape[1])[:, None], x.shape[2] // 2, x.dtype)
     waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1).astype(x.dtype)
     return constant(alpha, x.dtype) * x + constant(beta, x.dtype) * waves

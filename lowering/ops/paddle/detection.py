@@ -10,7 +10,7 @@ from jax import lax
 from opcompiler.lowering.core.checks import require, require_same_dtype, require_shape
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths.arithmetic import constant, rounded
+from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
 from opcompiler.lowering.ops.paddle.anchors import cells, extent
 
 
@@ -29,7 +29,7 @@ def iou_similarity(x: Float, y: Float, *, box_normalized: bool = True) -> Array:
     overlap = rounded(jnp.maximum(width, 0) * jnp.maximum(height, 0))
     area = rounded((right - left + extra) * (bottom - top + extra))
     other_area = rounded((other_right - other_left + extra) * (other_bottom - other_top + extra))
-    return overlap / (area + other_area - overlap + 1e-10)
+    return divide(overlap, area + other_area - overlap + 1e-10)
 
 
 @PADDLE.op("box_coder", inputs=["PriorBox", "TargetBox", "PriorBoxVar"], outputs=["OutputBox"])

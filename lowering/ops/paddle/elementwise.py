@@ -99,13 +99,18 @@ def divide(x: Array, y: Array) -> Array:
 @_binary("elementwise_floordiv")
 def floor_divide(x: Array, y: Array) -> Array:
     """X / Y, rounded down."""
-    return x // arithmetic.divisor(y)
+    if not is_floating(x.dtype):
+        return x // arithmetic.divisor(y)
+    x, y = lax.stop_gradient((x, y))
+    rest = jnp.fmod(x, y)  # As in NumPy, what is divided is a multiple of Y.
+    whole = arithmetic.divide(x - rest, y)
+    return lax.round(whole - ((rest != 0) & (jnp.sign(rest) != jnp.sign(y))))
 
 
 @_binary("elementwise_mod")
 def remainder(x: Array, y: Array) -> Array:
     """The remainder of X / Y, with the sign of Y."""
-    return x % arithmetic.divisor(y)
+    return arithmetic.remainder(x, y)
 
 
 @_binary("elementwise_pow")

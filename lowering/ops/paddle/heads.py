@@ -74,7 +74,7 @@ def retinanet_detection_output(
         *levels, size = image
         columns = zip(*map(best_of, *levels, anchors, floors), strict=True)
         boxes, best, labels = map(jnp.concatenate, columns)
-        last = jnp.tile(lax.round(size[1::-1] / size[2]) - 1, 2)
+        last = jnp.tile(lax.round(divide(size[1::-1], size[2])) - 1, 2)
         boxes = (boxes / size[2]).clip(max=last).clip(0)
         table = jnp.where(labels == jnp.arange(classes)[:, None], best, -jnp.inf)
         limits = (constant(x, best.dtype) for x in (nms_threshold, nms_eta))

@@ -9,7 +9,7 @@ from opcompiler.lowering.core.checks import require, require_same_dtype, require
 from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, RaggedFloat
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths.arithmetic import divide, rounded
+from opcompiler.lowering.ops.maths.arithmetic import divide, rounded, widest_float
 from opcompiler.lowering.ops.maths.counted import padded, stand_in
 from opcompiler.lowering.ops.maths.sequences import lined_up, pick, positions
 from opcompiler.lowering.ops.paddle.assignment import by_image
@@ -28,7 +28,7 @@ def _nearest(x: Array) -> Array:
 
 def _crossings(start: Array, end: Array, size: int) -> tuple[Array, Array]:
     """For each edge and column, whether it crosses the column's middle, and the first row below."""
-    middle = np.arange(size) * _FINE + _FINE / 2
+    middle = (np.arange(size) * _FINE + _FINE / 2).astype(start.dtype)
     across, down = jnp.abs(end - start).T[..., None]
     is_steep = across < down
     is_backward = jnp.where(is_steep, start[:, 1:] > end[:, 1:], start[:, :1] > end[:, :1])
@@ -38,7 +38,7 @@ def _crossings(start: Array, end: Array, size: int) -> tuple[Array, Array]:
 
     # A shallow edge moves a fine column at a time, and a steep one a fine row.
     sides = (_nearest(y0 + rounded(slope * (middle + side - x0))) for side in (-0.5, 0.5))
-    rows = jnp.round((middle - x0) / jnp.where(slope == 0, 1, slope))
+    rows = jnp.round(divide(middle - x0, jnp.where(slope == 0, 1, slope)))
     is_past = (_nearest(x0 + rounded(slope * rows)) > middle) == (slope > 0)
     height = jnp.where(is_steep, y0 + rows - is_past, jnp.minimum(*sides))
     row = (height.clip(0, size * _FINE).astype(jnp.int32) + _FINE // 2) // _FINE
@@ -49,7 +49,8 @@ def _filled(polygons: Ragged, box: Array, size: int) -> Array:
     """For each polygon, the pixels inside it, where `box` is `size` of them across."""
     extent = jnp.maximum(box[2:] - box[:2], 1)
     points = divide((polygons.rows - box[:2]) * size, extent)
-    points, owners = _nearest(points.astype(jnp.float64) * _FINE), polygons.owners
+    points = points.astype(jnp.promote_types(points.dtype, widest_float()))
+    points, owners = _nearest(points * _FINE), polygons.owners
     following = (positions(polygons) + 1) % pick(polygons.lengths, owners).clip(min=1)
     crosses, rows = _crossings(
         points, pick(points, pick(polygons.starts, owners) + following), size

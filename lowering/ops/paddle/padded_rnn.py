@@ -102,8 +102,8 @@ def rnn(
     finals, rng = [], keys.from_seed(seed) if seed else rng
     for layer in range(num_layers):
         if layer and dropout_prob and not is_test:
-            kept = jax.random.bernoulli(jax.random.fold_in(rng, layer), 1 - dropout_prob, x.shape)
-            x = jnp.where(kept, x / (1 - dropout_prob or 1), 0)
+            noise = jax.random.uniform(jax.random.fold_in(rng, layer), x.shape, jnp.float32)
+            x = jnp.where(noise >= dropout_prob, x / (1 - dropout_prob or 1), 0)
         outputs = []
         for direction in range(directions):
             sweep = layer * directions + direction

@@ -29,10 +29,11 @@ def quotient(x: Array, y: Array, *, axis: int = -1) -> Array:
 def remainder(x: Array, y: Array, *, axis: int = -1) -> Array:
     """The remainder of X / Y: with the sign of X for integers, and of Y for floats."""
     x, y = aligned(x, y, axis)
-    if not is_floating(x.dtype):
-        return jnp.fmod(x, arithmetic.divisor(y))
-    wide = y.astype(jnp.float64)
-    return jnp.fmod(wide + jnp.fmod(x, y), wide).astype(x.dtype)
+    rest = arithmetic.remainder(x, y, truncated=not is_floating(x.dtype))
+    if not is_floating(x.dtype) or arithmetic.widest_float() != "float64":
+        return rest
+    wide = y.astype(jnp.float64)  # Paddle's sum rounds a remainder that is far smaller than Y.
+    return with_gradient_of(rest, jnp.fmod(wide + jnp.fmod(x, y), wide).astype(x.dtype))
 
 
 @register_version("exp", "1.8")

@@ -26,7 +26,7 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
+from opcompiler.lowering.ops.maths.arithmetic import constant, divide, reciprocal, rounded
 from opcompiler.lowering.ops.maths.kinks import with_gradient_of
 
 Rounding: TypeAlias = Literal[0, 1]
@@ -54,7 +54,7 @@ class Levels(Group):
         """The level of each element, as a float."""
         require_same_dtype(x, scale)
         top, scale = _highest_level(self.bit_length), lax.stop_gradient(scale)
-        factor = rounded(top * rounded(1 / _nonzero(scale)))
+        factor = rounded(top * rounded(reciprocal(_nonzero(scale))))
         if self.round_type == 0:
             levels = jnp.round(factor * x).clip(-top - 1, top)
         else:
@@ -99,7 +99,7 @@ def _averaged(x: Array, total: Array | None, count: Array | None, rate: float) -
     decay = constant(rate, x.dtype)
     count = rounded(decay * scalar(count, "InState")[None]) + 1
     total = rounded(decay * scalar(total, "InAccum")) + _largest(x)
-    return lax.stop_gradient((total / count, count, total))
+    return lax.stop_gradient((divide(total, count), count, total))
 
 
 def _unchanged(scale: Array, total: Array | None, count: Array | None) -> Averages:

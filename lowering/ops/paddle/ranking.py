@@ -19,6 +19,7 @@ from opcompiler.lowering.core.checks import (
 from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import PADDLE
+from opcompiler.lowering.ops.maths.arithmetic import widest_float
 from opcompiler.lowering.ops.paddle.conventions import integers
 
 
@@ -96,9 +97,10 @@ def auc(
     real = True if tag_weights is None else tag_weights.ravel()[0] != 0
     hits, positives = count(positives, (labels > 0) & real, "StatPos")
     misses, negatives = count(negatives, (labels == 0) & real, "StatNeg")
-    hits, misses = hits.astype(jnp.float64), misses.astype(jnp.float64)
+    hits, misses = hits.astype(widest_float()), misses.astype(widest_float())
     ordered = (hits * (misses.cumsum() - misses / 2)).sum()  # A pair in one bin counts as half.
-    return ordered / jnp.maximum(hits.sum() * misses.sum(), 1), positives, negatives
+    area = ordered / jnp.maximum(hits.sum() * misses.sum(), 1)
+    return area.astype(jnp.float64), positives, negatives
 
 
 @PADDLE.op(

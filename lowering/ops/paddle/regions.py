@@ -16,7 +16,7 @@ from opcompiler.lowering.core.context import check, types_only
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
 from opcompiler.lowering.ops.maths import regions
-from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.arithmetic import constant, divide
 from opcompiler.lowering.values import ragged
 from opcompiler.lowering.values.ragged import Ragged
 
@@ -123,7 +123,8 @@ def box_clip(boxes: Ragged | Float, info: Float) -> Ragged | Array:
     require_min_rank(rows, 2, "Input")
     require_size(rows.shape[-1] % 4, 0, "the last axis of Input, modulo 4,")
     require_shape(info, [None, 3], "ImInfo")
-    last = lax.round(info[:, 1::-1] / info[:, 2:])[_members(boxes, None, info.shape[0])] - 1
+    sizes = lax.round(divide(info[:, 1::-1], info[:, 2:]))
+    last = sizes[_members(boxes, None, info.shape[0])] - 1
     last = jnp.expand_dims(jnp.tile(last, rows.shape[-1] // 2), range(1, rows.ndim - 1))
     clipped: Ragged | Array = ragged.like(boxes, lax.stop_gradient(rows.clip(max=last).clip(0)))
     return clipped

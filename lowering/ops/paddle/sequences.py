@@ -149,7 +149,7 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     starts, lengths = (lined_up(x.per_sequence(v), copies, "X") for v in (x.starts, x.lengths))
     offsets = offsets_of(lengths.at[copies.rows].get(mode="fill", fill_value=0))
     totals = None if counts is None else jnp.stack([count_of(copies), offsets[-1]])
-    out = Ragged(jnp.zeros(static_value(offsets[-1]).item()), (offsets,), totals)
+    out = Ragged(jnp.zeros(static_value(offsets[-1]).item(), bool), (offsets,), totals)
     return like(out, pick(x.rows, pick(pick(starts, copies.rows), out.owners) + positions(out)))
 
 

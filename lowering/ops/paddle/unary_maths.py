@@ -6,7 +6,7 @@ from jax import lax
 from opcompiler.ir.dtypes import is_complex, is_floating, is_inexact
 from opcompiler.lowering.core.registry import Array, Float, Number
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths import kinks
+from opcompiler.lowering.ops.maths import arithmetic, kinks
 from opcompiler.lowering.ops.maths.arithmetic import constant
 from opcompiler.lowering.ops.paddle import elementwise
 
@@ -158,7 +158,7 @@ def rsqrt(x: Float) -> Array:
 @PADDLE.op("reciprocal", inputs=["X"], outputs=["Out"])
 def reciprocal(x: Float) -> Array:
     """1 / X."""
-    return 1 / x
+    return arithmetic.reciprocal(x)
 
 
 @PADDLE.op("sign", inputs=["X"], outputs=["Out"])

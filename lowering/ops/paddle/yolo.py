@@ -10,7 +10,7 @@ from opcompiler.lowering.core.checks import require, require_same_dtype, require
 from opcompiler.lowering.core.context import check
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import PADDLE
-from opcompiler.lowering.ops.maths.arithmetic import constant, rounded
+from opcompiler.lowering.ops.maths.arithmetic import constant, divide, rounded
 from opcompiler.lowering.ops.maths.entropy import sigmoid_cross_entropy
 from opcompiler.lowering.ops.maths.kinks import with_gradient_of
 from opcompiler.lowering.ops.paddle.anchors import cells
@@ -25,7 +25,7 @@ def _overlap(centre: Array, size: Array, other_centre: Array, other_size: Array)
 
     shared = rounded(shared_along(0) * shared_along(1))
     area, other_area = (rounded(x[..., 0] * x[..., 1]) for x in (size, other_size))
-    return shared / (area + other_area - shared)
+    return divide(shared, area + other_area - shared)
 
 
 @PADDLE.op(
@@ -106,7 +106,7 @@ def yolov3_loss(
     misplaced += jnp.where(error > 0, error, -error)
     smoothing = min(1 / class_num, 1 / 40) if use_label_smooth else 0
     is_label = labels[..., None] == jnp.arange(class_num)
-    wanted = jnp.where(is_label, 1 - smoothing, smoothing).astype(x.dtype)
+    wanted = jnp.where(is_label, 1 - smoothing, jnp.asarray(smoothing, x.dtype))
     of_boxes = misplaced.sum(-1) * (2 - size.prod(-1))
     of_boxes = scores * (of_boxes + sigmoid_cross_entropy(classes, wanted).sum(-1))
     of_boxes = with_gradient_of(jnp.where(is_last, of_boxes, 0), jnp.where(matched, of_boxes, 0))

@@ -12,6 +12,7 @@ from opcompiler.lowering.core.checks import require_min_rank
 from opcompiler.lowering.core.registry import Array, Float, Inexact, Number
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import entropy, kinks
+from opcompiler.lowering.ops.maths.arithmetic import reciprocal
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_ALPHA = 1.6732632423543772
@@ -32,8 +33,8 @@ _OF_FLOATS_OR_COMPLEX: Table = {
     "Log": (jnp.log, "The natural logarithm of x."),
 }
 _OF_FLOATS: Table = {
-    "Reciprocal": (jnp.reciprocal, "1 / x."),
-    "Inv": (jnp.reciprocal, "1 / x, under its old name."),
+    "Reciprocal": (reciprocal, "1 / x."),
+    "Inv": (reciprocal, "1 / x, under its old name."),
     "Rsqrt": (lax.rsqrt, "1 / sqrt(x)."),
     "Expm1": (jnp.expm1, "exp(x) - 1, accurate near 0."),
     "Log1p": (jnp.log1p, "log(1 + x), accurate near 0."),

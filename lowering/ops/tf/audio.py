@@ -10,7 +10,7 @@ from opcompiler.lowering.core.context import check, static_value
 from opcompiler.lowering.core.registry import Array, Float, Index
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import gathering, kinks
-from opcompiler.lowering.ops.maths.arithmetic import constant
+from opcompiler.lowering.ops.maths.arithmetic import constant, divide, widest_float
 
 _SHORTEST_WAV = 44  # Bytes
 _PCM = 1
@@ -90,8 +90,9 @@ def spectrogram(
     count = core.max_dim((audio.shape[0] - window_size) // stride + 1, 0)
     places = jnp.arange(count)[:, None] * stride + np.arange(window_size)
     # In float32, the quiet bands of a loud frame would be noise, which a logarithm then magnifies.
-    frames = gathering.take(audio.T, places, 1).astype(jnp.float64)
-    hann = np.hanning(window_size + 1)[:-1]
+    wide = jnp.promote_types(audio.dtype, widest_float())
+    frames = gathering.take(audio.T, places, 1).astype(wide)
+    hann = np.hanning(window_size + 1)[:-1].astype(wide)
     spectrum = jnp.fft.rfft(frames * hann, 1 << (window_size - 1).bit_length())
     power = (spectrum.real**2 + spectrum.imag**2).astype(audio.dtype)
     return power if magnitude_squared else kinks.root(power)
@@ -119,11 +120,12 @@ def mfcc(
     require(0 < count <= bands, f"dct_coefficient_count is {count}, expected 1 to {bands}")
     limits = lower_frequency_limit, upper_frequency_limit
     require(0 <= limits[0] < limits[1], f"the frequency limits are {limits}, expected them to rise")
-    low, high = (constant(limit, np.dtype("float64")) for limit in limits)
+    wide = jnp.promote_types(spectrogram.dtype, widest_float())
+    low, high = (constant(limit, wide) for limit in limits)
 
     index = jnp.arange(bins)
-    spacing = 0.5 * sample_rate.astype(jnp.float64) / jnp.asarray(bins - 1)
-    first, last = jnp.floor(1.5 + low / spacing), jnp.floor(high / spacing)
+    spacing = divide(0.5 * sample_rate.astype(wide), bins - 1)
+    first, last = jnp.floor(1.5 + divide(low, spacing)), jnp.floor(divide(high, spacing))
     message = "upper_frequency_limit is above half the sample rate, which is {}"
     check((sample_rate > 0) & (last < jnp.asarray(bins)), message, sample_rate)
     # On this scale, the triangular filter of band i rises from i to i + 1, and falls to i + 2.
@@ -131,7 +133,7 @@ def mfcc(
     triangles = jnp.maximum(1 - abs(scaled[:, None] - np.arange(1, bands + 1)), 0)
     filters = jnp.where(((first <= index) & (index <= last))[:, None], triangles, 0)
 
-    energies = kinks.root(spectrogram.astype(jnp.float64)) @ filters
+    energies = kinks.root(spectrogram.astype(wide)) @ filters
     angles = np.pi / bands * np.outer(np.arange(bands) + 0.5, np.arange(count))
-    cosines = np.sqrt(2 / bands) * np.cos(angles)
+    cosines = (np.sqrt(2 / bands) * np.cos(angles)).astype(wide)
     return jnp.dot(jnp.log(jnp.maximum(energies, _LEAST_ENERGY)), cosines).astype(spectrogram.dtype)

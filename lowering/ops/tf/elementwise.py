@@ -90,13 +90,13 @@ def floor_divide(x: Number, y: Number) -> Array:
 @_binary("FloorMod")
 def floor_remainder(x: Number, y: Number) -> Array:
     """The remainder of x / y, with the sign of y."""
-    return x % arithmetic.divisor(y)
+    return arithmetic.remainder(x, y)
 
 
 @_binary("Mod", "TruncateMod")
 def remainder(x: Number, y: Number) -> Array:
     """The remainder of x / y, with the sign of x."""
-    return jnp.fmod(x, arithmetic.divisor(y))
+    return arithmetic.remainder(x, y, truncated=True)
 
 
 @_binary("Pow")

@@ -20,6 +20,7 @@ from opcompiler.lowering.core.context import check, static_value
 from opcompiler.lowering.core.registry import Array, Float, Index, Number
 from opcompiler.lowering.ops.dialects import TF
 from opcompiler.lowering.ops.maths import gathering, resizing, suppression
+from opcompiler.lowering.ops.maths.arithmetic import divide
 from opcompiler.lowering.ops.tf.conventions import count_from
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))  # Added, it rounds halves up.
@@ -95,8 +96,8 @@ def _samples(start: Array, stop: Array, size: Size, count: Size) -> Array:
     if count == 1:
         return (0.5 * (start + stop) * last)[:, None]
     # Rounding decides if a sample on the border is inside, so each step is rounded on its own.
-    gaps = lax.optimization_barrier(jnp.full(start.shape, count - 1, start.dtype))
-    offsets = jnp.arange(count, dtype=start.dtype) * ((stop - start) * last / gaps)[:, None]
+    step = divide((stop - start) * last, count - 1)
+    offsets = jnp.arange(count, dtype=start.dtype) * step[:, None]
     first, offsets = lax.optimization_barrier((start * last, offsets))
     return jnp.add(first[:, None], offsets)
 
