@@ -42,7 +42,7 @@ class Rule(Optimizer):
 
     def _update(self, loss: Variable, updates: Sequence[Update]) -> None:
         wide = any(update.value.dtype == "float64" for update in updates)
-        rate = schedules.rate_at(self._rate, _count_a_step).astype("float64" if wide else "float32")
+        rate = schedules.rate_at(self._rate, _count_a_step, "float64" if wide else "float32")
         self.learning_rate = rate
         for update in updates:
             op_type, attrs, state = self._op(update)
@@ -63,7 +63,7 @@ class Rule(Optimizer):
 
 def _count_a_step() -> Variable:
     steps = new_state("learning_rate_step", [], "int64")
-    before = steps.astype("float64")
+    before = layers.assign(steps)
     layers.inplace_add(steps, 1)
     return before
 

@@ -7,18 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
+from jax import Array
 
 from opcompiler import layers
 from opcompiler.building import arguments
 from opcompiler.building.variable import Variable
 from opcompiler.lowering.core.handles import hold
+from opcompiler.lowering.core.precision import wide_types
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Builds a rate from the step, a float64 scalar that is 0 on the first run."""
+    """Builds a rate of some dtype from the step, an int64 scalar that is 0 on the first run."""
 
-    _build: Callable[[Variable], Variable]
+    _build: Callable[[Variable, str], Variable]
 
 
 Rate: TypeAlias = float | Variable | Schedule | Callable[[Any], Any]
@@ -33,17 +35,22 @@ def checked(rate: Rate, name: str = "learning_rate") -> Rate:
     return arguments.number(rate, name, "[0, inf)")
 
 
-def rate_at(rate: Rate, step: Callable[[], Variable]) -> Variable:
-    """The rate as a float64 scalar. `step` is called only if the rate depends on it."""
+def rate_at(rate: Rate, step: Callable[[], Variable], dtype: str) -> Variable:
+    """The rate as a scalar. `step` is called only if the rate depends on it."""
     if isinstance(rate, Schedule):
-        return rate._build(step())
+        return rate._build(step(), dtype)
     if isinstance(rate, Variable):
-        return layers.reshape(arguments.tensor(rate, "learning_rate", "float64"), [])
+        return layers.reshape(arguments.tensor(rate, "learning_rate", dtype), [])
     if not callable(rate):
-        return layers.fill_constant([], "float64", rate)
-    handle = hold(lambda x: [jnp.asarray(rate(x.astype(jnp.int32)), jnp.float64).reshape(())])
+        return layers.fill_constant([], dtype, rate)
+
+    def of_step(x: Array) -> list[Array]:
+        x = x.astype(jnp.int32)
+        with wide_types(dtype == "float64"):  # Else Python's floats would make it all float64.
+            return [jnp.asarray(rate(x), dtype).reshape(())]
+
     count = step()
-    return count.block.emit("oc.python_function", {"X": count}, {"handle": handle})
+    return count.block.emit("oc.python_function", {"X": count}, {"handle": hold(of_step)})
 
 
 def exponential_decay(
@@ -53,7 +60,13 @@ def exponential_decay(
     start = arguments.number(learning_rate, "learning_rate", "[0, inf)")
     steps = arguments.count(decay_steps, "decay_steps")
     factor = arguments.number(decay_rate, "decay_rate", "(0, inf)")
-    return Schedule(lambda step: start * factor ** (step // steps if staircase else step / steps))
+
+    def build(step: Variable, dtype: str) -> Variable:
+        power = (step // steps).astype(dtype) if staircase else step.astype(dtype) / steps
+        # A power would magnify the rounding of a factor that is close to 1.
+        return start * layers.exp(power * math.log(factor))
+
+    return Schedule(build)
 
 
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Schedule:
@@ -65,8 +78,8 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Sched
     if any(a >= b for a, b in itertools.pairwise(steps)):
         arguments.refuse(f"boundaries is {steps}, expected steps that increase")
 
-    def build(step: Variable) -> Variable:
-        rate, *later = (layers.fill_constant([], "float64", value) for value in rates)
+    def build(step: Variable, dtype: str) -> Variable:
+        rate, *later = (layers.fill_constant([], dtype, value) for value in rates)
         for boundary, following in zip(steps, later, strict=True):
             rate = layers.where(step < boundary, rate, following)
         return rate
@@ -80,8 +93,9 @@ def cosine_decay(learning_rate: float, decay_steps: int, end_lr: float = 0.0) ->
     steps = arguments.count(decay_steps, "decay_steps")
     end = arguments.number(end_lr, "end_lr", "[0, inf)")
 
-    def build(step: Variable) -> Variable:
-        wave = step.block.emit("cos", {"X": layers.clip(step / steps, 0, 1) * math.pi})
+    def build(step: Variable, dtype: str) -> Variable:
+        done = layers.clip(step.astype(dtype) / steps, 0, 1)
+        wave = step.block.emit("cos", {"X": done * math.pi})
         return end + (start - end) / 2 * (1 + wave)
 
     return Schedule(build)
@@ -92,8 +106,8 @@ def linear_warmup(learning_rate: Rate, warmup_steps: int, start_lr: float = 0.0)
     following, steps = checked(learning_rate), arguments.count(warmup_steps, "warmup_steps")
     start = arguments.number(start_lr, "start_lr", "[0, inf)")
 
-    def build(step: Variable) -> Variable:
-        rate = rate_at(following, lambda: layers.relu(step - steps))
-        return layers.where(step < steps, start + (rate - start) * step / steps, rate)
+    def build(step: Variable, dtype: str) -> Variable:
+        rate = rate_at(following, lambda: layers.where(step < steps, step * 0, step - steps), dtype)
+        return layers.where(step < steps, start + (rate - start) * step.astype(dtype) / steps, rate)
 
     return Schedule(build)

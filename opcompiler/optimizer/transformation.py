@@ -12,6 +12,7 @@ from opcompiler.building.variable import Names, Variable
 from opcompiler.ir.errors import InvalidTypeError
 from opcompiler.lowering.core.call import first_line
 from opcompiler.lowering.core.handles import hold
+from opcompiler.lowering.core.precision import wide_types
 from opcompiler.lowering.runtime.boundary import entry_point
 from opcompiler.optimizer.base import Optimizer, Update
 from opcompiler.optimizer.clipping import Clip
@@ -54,9 +55,11 @@ class Optax(Optimizer):
             # State can hold the weights, which may be set after startup. So it starts on first use.
             initial = transformation.init(values)
             state = [jnp.where(started, *x) for x in zip(state, _stored(initial), strict=True)]
-            changes, following = transformation.update(
-                grads, _restored(state, initial), values, value=loss.reshape(())
-            )
+            # In 64-bit mode, optax would take powers of its Python floats in float64.
+            with wide_types(any(x.dtype.itemsize > 4 for x in arrays)):
+                changes, following = transformation.update(
+                    grads, _restored(state, initial), values, value=loss.reshape(())
+                )
             changes = {k: x if multiples[k] == 1 else x * multiples[k] for k, x in changes.items()}
             state = [x.astype(old.dtype) for x, old in zip(_stored(following), state, strict=True)]
             return jax.tree.leaves((jnp.array(True), state, optax.apply_updates(values, changes)))

@@ -5,11 +5,13 @@ import paths
 import pytest
 from case_format import array, compare, read_cases
 from helpers import assert_close, floats, noise, over, run, variable
+from portability import assert_portable, is_wide
 
 import opcompiler as oc
 from opcompiler import losses
 
 CASES = read_cases(paths.CASES / "losses.jsonl")
+OF_EACH_KIND = list({x["call"]["fn"]: x for x in reversed(CASES) if "grad" in x}.values())
 LABELS, LOGITS = floats([0, 1], [1, 1], [0, 0]), floats([0.5, 2], [-1, 0.25], [-3, 0])
 HINGE = floats([1.5, 0], [2, 0.75], [0, 1])
 
@@ -35,6 +37,9 @@ def test_values_and_gradients(case):
         expected |= {g.name: array(t) for g, t in zip(grads, grad["expect"].values(), strict=True)}
     for got, (name, want) in zip(run(list(expected), **feed), expected.items(), strict=True):
         compare(name, got, want, case)
+    if case in OF_EACH_KIND:
+        tensors = [*feed.values(), *expected.values()]
+        assert_portable(oc.default_main_program(), feed, [*expected], any(map(is_wide, tensors)))
 
 
 @pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])

@@ -5,6 +5,7 @@ import paths
 import pytest
 from case_format import array, compare, read_cases
 from helpers import assert_close, floats, over, run, variable
+from portability import assert_portable
 
 import opcompiler as oc
 from opcompiler import layers, losses
@@ -75,6 +76,8 @@ def test_values_and_gradients(case):
         want = array(expected[name])
         assert np.isfinite(got).all(), name
         compare(name, got, np.where(np.isnan(want), got, want), case)
+    if case in OF_EACH_KIND:
+        assert_portable(oc.default_main_program(), feed, [loss, *grads])
 
 
 @over([*OF_EACH_KIND, CASES["ctc_loss/mean"]])

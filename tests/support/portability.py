@@ -4,6 +4,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 import opcompiler as oc
+from opcompiler.lowering.ops.maths.arithmetic import nearest_quotient
 from opcompiler.lowering.runtime import inspection
 from opcompiler.lowering.tracing import jaxprs
 from opcompiler.lowering.tracing.blame.graph import is_float
@@ -54,7 +55,8 @@ def rough_roundings(closed):
         for eqn in jaxpr.eqns:
             name, operands = eqn.primitive.name, read(eqn.invars)
             joined = set().union(*operands)
-            if jaxprs.is_division(eqn) or name == "div":
+            # By its name, since differentiating a loop may split the call in two.
+            if name == "div" or eqn.params.get("name") == nearest_quotient.__name__:
                 results = [joined | {where(eqn)} if divides_roughly(eqn) else joined]
             elif body := jaxprs.called(eqn):
                 results = walk(body.jaxpr, operands)

@@ -103,7 +103,7 @@ def shuffle_batch(x: Variable, seed: int | Variable | None = None) -> Any:
     if seed is not None:
         arguments.refuse("shuffle_batch takes no seed; set the program's random_seed")
     rows = layers.reshape(x, [FREE, size_of(x, -1, "x")])
-    noise = op("uniform_random_batch_size_like", {"Input": rows}, shape=[FREE], dtype="float64")
+    noise = op("uniform_random_batch_size_like", {"Input": rows}, shape=[FREE])
     order = append(LayerHelper("argsort"), "argsort", {"X": noise}, {}, ["Out", "Indices"])[1]
     shuffled = op("index_select", {"X": rows, "Index": order})
     return shuffled if x.ndim == 2 else layers.reshape(shuffled, sizes_of(x))

@@ -18,6 +18,10 @@ from opcompiler.layers._base import append, op
 
 __all__ = ["center_loss", "hsigmoid", "nce", "npair_loss", "sampled_softmax_with_cross_entropy"]
 
+# A TPU has no float64, and one float32 draw takes too few values to tell a million classes apart.
+_DRAWS = 2**23
+_BANDS = 1024
+
 
 def _rows(table: Variable, ids: Variable, is_sparse: bool = False) -> Any:
     return op("lookup_table_v2", {"W": table, "Ids": ids}, is_sparse=is_sparse)
@@ -38,6 +42,22 @@ def _log_uniform(ids: Variable, classes: int, dtype: DTypeLike) -> Variable:
     return spans / math.log(classes + 1)
 
 
+def _joined(coarse: Variable, fine: Variable) -> Variable:
+    """A random int64 below _DRAWS ** 2, from two uniform draws."""
+    high, low = ((x * _DRAWS).astype("int64") for x in (coarse, fine))
+    return high * _DRAWS + low
+
+
+def _log_uniform_ids(coarse: Variable, fine: Variable, classes: int) -> Variable:
+    """Ids with the chances of `_log_uniform`. One draw picks a band, and one a place in that."""
+    width = math.log(classes + 1) / _BANDS
+    start = layers.exp(op("floor", {"X": coarse * _BANDS}) * width)
+    whole = op("floor", {"X": start})
+    beyond = start - whole + start * op("expm1", {"X": fine * width})
+    ids: Variable = whole.astype("int64") + beyond.astype("int64") - 1
+    return layers.elementwise_min(ids, ids * 0 + (classes - 1))
+
+
 def nce(
     input: Variable,
     label: Variable,
@@ -56,8 +76,9 @@ def nce(
     helper, classes = LayerHelper("nce", **locals()), num_total_classes
     count = 10 if num_neg_samples is None else int(num_neg_samples)
     dtype, true = as_dtype(helper.input_dtype()), size_of(label, 1, "label")
-    attrs = {"shape": [FREE, count], "min": 0, "max": 1, "dtype": "float64", "seed": seed}
+    attrs = {"shape": [FREE, count, 2], "min": 0, "max": 1, "seed": seed}
     noise = op("uniform_random_batch_size_like", {"Input": input}, **attrs)
+    coarse, fine = noise[:, :, 0], noise[:, :, 1]
     arguments.choice(sampler, "sampler", ["uniform", "log_uniform", "custom_dist"])
     if sampler == "custom_dist":
         given = np.asarray(custom_dist)
@@ -66,12 +87,14 @@ def nce(
         first = NumpyArrayInitializer(given[:, None])
         attr = ParamAttr(f"{helper.name}.chances", first, trainable=False)
         table = helper.create_parameter(attr, [classes, 1], dtype)
-        ends = op("cumsum", {"X": table[:, 0].astype("float64")})
-        drawn = op("searchsorted", {"SortedSequence": ends, "Values": noise * ends[-1]}, right=True)
+        shares = table[:, 0].astype("float32") * (_DRAWS**2 / given.sum())
+        ends = op("cumsum", {"X": shares.astype("int64")})
+        inputs = {"SortedSequence": ends, "Values": _joined(coarse, fine) % ends[-1]}
+        drawn = op("searchsorted", inputs, right=True)
     elif sampler == "log_uniform":
-        drawn = op("expm1", {"X": noise * math.log(classes)}).astype("int64")
+        drawn = _log_uniform_ids(coarse, fine, classes - 1)
     else:
-        drawn = (noise * classes).astype("int64")
+        drawn = _joined(coarse, fine) % classes
     ids = layers.concat([label.astype("int64"), drawn], 1)
     data = layers.sigmoid(_scores(helper, classes, ids, is_sparse))
     if sampler == "custom_dist":
@@ -128,12 +151,13 @@ def _distinct_sample(
 
     Drawing until that many differ is a race, in which each id arrives after an exponential time.
     """
-    rates = _log_uniform(layers.assign(np.arange(classes)), classes, "float64")
-    noise = op("uniform_random", {}, shape=[classes], min=0, max=1, dtype="float64", seed=seed)
+    rates = _log_uniform(layers.assign(np.arange(classes)), classes, "float32")
+    draws = op("uniform_random", {}, shape=[2, classes], min=0, max=1, seed=seed)
+    noise = draws[0] + draws[1] / _DRAWS  # Finer near 0, where the winners are.
     inputs = {"X": op("log1p", {"X": -noise}) / rates}  # The times, negated.
     times, ids = append(LayerHelper("top_k"), "top_k", inputs, {"k": count}, ["Out", "Indices"])
     ids = layers.concat([label, label * 0 + ids[None]], 1)
-    return ids, -op("expm1", {"X": _log_uniform(ids, classes, "float64") * times[-1]})
+    return ids, -op("expm1", {"X": _log_uniform(ids, classes, "float32") * times[-1]})
 
 
 def sampled_softmax_with_cross_entropy(

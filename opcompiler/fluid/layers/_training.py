@@ -141,11 +141,9 @@ def _decay_step_counter(begin: int = 0) -> Variable:
 
 
 def _rate(of_step: Callable[[Variable], Variable], begin: int = 0) -> Variable:
-    """A float32 rate of shape [1], from a function of a float64 scalar."""
+    """A float32 rate of shape [1], from a function of the step, which is float32 as in Paddle."""
     with training_only():
-        counter = autoincreased_step_counter("@LR_DECAY_COUNTER@", begin)
-        rate = of_step(layers.reshape(counter, []).astype("float64"))
-        return layers.reshape(rate.astype("float32"), [1])
+        return layers.reshape(of_step(layers.reshape(_decay_step_counter(begin), [])), [1])
 
 
 def _periods(step: Variable, decay_steps: float, staircase: bool) -> Variable:
@@ -164,7 +162,9 @@ def natural_exp_decay(
     learning_rate: float, decay_steps: float, decay_rate: float, staircase: bool = False
 ) -> Variable:
     """learning_rate * exp(-decay_rate * step / decay_steps)."""
-    return exponential_decay(learning_rate, decay_steps, math.exp(-decay_rate), staircase)
+    return _rate(
+        lambda x: learning_rate * layers.exp(-decay_rate * _periods(x, decay_steps, staircase))
+    )
 
 
 def inverse_time_decay(
@@ -197,7 +197,8 @@ def polynomial_decay(
 
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Variable:
     """values[0] before the step boundaries[0], then values[1] before boundaries[1], and so on."""
-    return _rate(schedules.piecewise_decay(list(map(math.ceil, boundaries)), values)._build)
+    schedule = schedules.piecewise_decay(list(map(math.ceil, boundaries)), values)
+    return _rate(lambda step: schedule._build(step.astype("int64"), "float32"))
 
 
 def cosine_decay(learning_rate: float, step_each_epoch: float, epochs: float) -> Variable:
@@ -225,7 +226,8 @@ def linear_lr_warmup(
 
     def rate(step: Variable) -> Variable:
         rising = start_lr + (end_lr - start_lr) * step / warmup_steps
-        later = schedules.rate_at(schedules.checked(learning_rate), lambda: step)
+        following = schedules.checked(learning_rate)
+        later = schedules.rate_at(following, lambda: step.astype("int64"), "float32")
         return layers.where(step < warmup_steps, rising, later)
 
     return _rate(rate)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import apply, assert_close, floats, noise, run, variable
+from portability import assert_portable
 
 import opcompiler as oc
 
@@ -76,6 +77,7 @@ def test_rnn_drops_out_between_layers_in_training(is_test, values):
     (result,) = run([out], lengths=np.full(1000, 2), **feed)
     assert_close(np.unique(result), values)
     assert abs(result.mean() - 1) < 0.15
+    assert_portable(oc.default_main_program(), feed | {"lengths": np.full(1000, 2)}, [out])
 
 
 def test_a_short_sequence_runs_backward_from_the_initial_state():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import apply, floats, run
+from portability import assert_portable, is_wide
 from scipy import stats
 
 import opcompiler as oc
@@ -18,10 +19,11 @@ def seeded():
 
 
 def draw(op_type, x=None, slot="X", **attrs):
-    if x is None:
-        return run(apply(op_type, {}, **attrs))[0]
-    rows = oc.data("x", [None, *x.shape[1:]], x.dtype)
-    return run(apply(op_type, {slot: rows}, **attrs), x=x)[0]
+    feed = {} if x is None else {"x": x}
+    inputs = {slot: oc.data("x", [None, *x.shape[1:]], x.dtype)} if feed else {}
+    y = apply(op_type, inputs, **attrs)
+    assert_portable(oc.default_main_program(), feed, [y], is_wide(x) or is_wide(y))
+    return run(y, **feed)[0]
 
 
 def assert_frequencies(drawn, chances):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from case_format import cases_of
 from helpers import over
+from portability import assert_portable, is_wide
 
 import opcompiler as oc
 from opcompiler.ir.dtypes import fits
@@ -55,6 +56,7 @@ def draw(op_type, *inputs, **attrs):
     """The results of two runs."""
     feed = {f"in{i}": np.asarray(x) for i, x in enumerate(inputs)}
     output = append(op_type, *(oc.data(k, x.shape, x.dtype) for k, x in feed.items()), **attrs)
+    assert_portable(oc.default_main_program(), feed, [output], is_wide(output))
     executor, oc.default_main_program().random_seed = oc.Executor(), 1
     return [executor.run(feed=feed, fetch_list=[output])[0] for _ in range(2)]
 
