@@ -227,7 +227,7 @@ def _angles(steps: Array, count: Size, dtype: DType) -> Array:
         return steps.astype(wide) / 10000.0**exponents
     # float32 would lose the phase of a late step. In 64-bit fixed point, whole turns wrap away.
     unit = 2 * math.pi / 2**64
-    frequencies = 10000.0 ** -np.linspace(1, 0, int(count))[::-1]
+    frequencies = 10000.0 ** -np.linspace(1, 0, int(count))[::-1]  # A lone one is the lowest.
     return (steps * (frequencies / unit).astype(np.int64)).astype(jnp.float32) * unit
 
 
