@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import opcompiler as oc
-from opcompiler import layers
+from opcompiler import fluid, layers
 
 RANDOM = np.random.default_rng(0)
 
@@ -165,15 +165,31 @@ def prune_gate_by_capacity(size):
     return Work([layers.prune_gate_by_capacity(gates, room, 64, 1)], feed, in_torch)
 
 
-WORK = [
+# The OCR models are other people's work. These stand in for them, to try the script.
+
+
+def save_a_stand_in(folder):
+    """A pointwise convolution and a softmax, saved by Paddle's rules, with NumPy's results."""
+    x, filters = normal(2, 3, 4, 5), normal(4, 3, 1, 1)
+    with oc.program_guard(program := oc.Program()), oc.scope_guard(oc.Scope()):
+        image = oc.data("x", [None, 3, None, None])
+        y = layers.softmax(fluid.layers.conv2d(image, 4, 1, param_attr="w", bias_attr=False))
+        oc.global_scope()["w"] = filters
+        oc.static.save_inference_model(folder / "inference", [image], [y], None, program=program)
+    powers = np.exp(np.einsum("nchw,fc->nfhw", x, filters[:, :, 0, 0]))
+    (name,) = oc.load(folder / "inference").fetch_names
+    np.savez(
+        folder / "case.npz",
+        **{"feed/x": x, f"expect/{name}": powers / powers.sum(3, keepdims=True)},
+    )
+
+
+WITH_A_TARGET = [
     smoothed_cross_entropy,
     normalised_hinge,
     layer_norm,
     histogram,
     correlation,
     farthest_point_sampling,
-    segment_max,
-    iou_similarity,
-    rank_attention,
-    prune_gate_by_capacity,
 ]
+OTHERS = [segment_max, iou_similarity, rank_attention, prune_gate_by_capacity]

@@ -40,17 +40,21 @@ from opcompiler.ir.dtypes import as_dtype as _as_dtype
 from opcompiler.ir.errors import Error, UnsupportedOpError
 from opcompiler.ir.program import Operator
 from opcompiler.layers import bmm, histogram
+from opcompiler.lowering.backends.cards import skip_library_check as _skip_library_check
 from opcompiler.lowering.core.context import static_value
 from opcompiler.lowering.ops.user_defined import register_numpy_op, register_op
 from opcompiler.lowering.values.lod import LoDTensor, create_lod_tensor
 from opcompiler.models.model import Model, load, restore, save
 from opcompiler.models.stripping import strip_unused
 from opcompiler.profiling import profile
+from opcompiler.profiling.tuning import tune
 from opcompiler.running.compiled import Compiled, compile
 from opcompiler.running.eager import disable_static, enable_static, in_dygraph_mode, to_tensor
 from opcompiler.running.executor import Executor
 from opcompiler.running.places import CPUPlace, CUDAPlace, TPUPlace
 from opcompiler.running.scope import Scope, global_scope, scope_guard, seed
+
+_skip_library_check()
 
 bfloat16, float16, float32, float64 = map(_as_dtype, ["bfloat16", "float16", "float32", "float64"])
 int32, int64 = map(_as_dtype, ["int32", "int64"])
@@ -128,5 +132,6 @@ __all__ = [
     "testing",
     "tf",
     "to_tensor",
+    "tune",
     "unique_name",
 ]

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -7,8 +8,9 @@ import jax
 import pytest
 
 import opcompiler as oc
+from opcompiler.lowering.backends import cards
 from opcompiler.lowering.backends import pipeline as backends
-from opcompiler.lowering.backends.triton import runtime
+from opcompiler.lowering.backends.triton import building
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.planning import pipeline as planning
 from opcompiler.lowering.planning import verifier
@@ -23,10 +25,19 @@ hypothesis.settings.load_profile("seeded")
 planning.observers.append(verifier.verify)
 backends.observers.append(backends.verify)
 
-ON_A_CARD = runtime.is_nvidia(jax.devices()[0])
-os.environ["TRITON_INTERPRET"] = "0" if ON_A_CARD else "1"  # Triton reads it when it is imported.
+ON_A_CARD = cards.is_nvidia(jax.devices()[0])
+# Triton reads this when it is imported, so one process cannot both interpret and compile kernels.
+os.environ.setdefault("TRITON_INTERPRET", "0" if ON_A_CARD else "1")
 
 MODELS = Path(os.environ.get("OPCOMPILER_MODELS", Path(__file__).parents[2] / "shared" / "models"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rehearse",
+        action="store_true",
+        help="Run only one case of each test that needs a GPU, with the CPU in its place.",
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -59,20 +70,34 @@ def pytest_collection_modifyitems(config, items):
         if hasattr(item, "callspec") and lot % 16:
             item.add_marker("heavy")
         (left if seed and item.get_closest_marker("sampled") and lot % 3 else kept).append(item)
+    if config.getoption("--rehearse"):
+        kept = list({x.function: x for x in reversed(kept) if x.get_closest_marker("gpu")}.values())
     config.hook.pytest_deselected(items=left)
     items[:] = kept
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not ON_A_CARD:
+    if item.get_closest_marker("gpu") and not (ON_A_CARD or item.config.getoption("--rehearse")):
         pytest.skip("there is no NVIDIA GPU")
+    if item.get_closest_marker("target") and building.interprets():
+        pytest.skip("`make test-targets` runs it, with XLA's GPU compiler")
+
+
+def pytest_runtest_logreport(report):
+    """A bad address spoils a process's card for good. If a worker ends, xdist starts another."""
+    if report.failed and ON_A_CARD and "PYTEST_XDIST_WORKER" in os.environ:
+        try:
+            jax.device_put(1.0).item()
+        except RuntimeError:
+            print(report.longreprtext, file=sys.__stderr__, flush=True)
+            os._exit(1)
 
 
 @pytest.fixture(params=["interpreted", pytest.param("on a card", marks=pytest.mark.gpu)])
 def with_kernels(request):
     """An Executor that uses every Triton kernel."""
     pytest.importorskip("triton")
-    if ON_A_CARD and request.param == "interpreted":
+    if request.param == "interpreted" and not building.interprets():
         pytest.skip("one process cannot both interpret kernels and compile them")
     return oc.Executor(kernels="triton")
 

@@ -1,7 +1,8 @@
 """What a pass from jaxpr to jaxpr is."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import jax
@@ -21,6 +22,11 @@ class Target(NamedTuple):
     convolves: bool = False
     order: int = 0  # How deeply gradients nest in the plan.
     choices: list[Any] | None = None  # If given, each choice of a kernel is appended to it.
+    verdicts: Mapping[str, Any] = types.MappingProxyType({})  # Of tuning, by kernels' digests.
+
+    @property
+    def winners(self) -> list[str]:
+        return [digest for digest, x in self.verdicts.items() if x.outcome == "wins"]
 
 
 class Pass:

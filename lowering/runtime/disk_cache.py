@@ -37,11 +37,15 @@ _SUFFIX = ".stage"
 _log = logging.getLogger("opcompiler")
 
 
-def store_for(plan: Plan, options: Options) -> "Store | None":
-    """None for code that only JAX keeps: a pure function's, a mesh's, and code with kernels."""
+def store_for(plan: Plan, options: Options, winners: Sequence[str] = ()) -> "Store | None":
+    """None for code that only JAX keeps: a pure function's, a mesh's, and that with every kernel.
+
+    `winners` name the tuned kernels that the code may hold.
+    """
     if not isinstance(options.placement, jax.Device) or options.kernels == "triton":
         return None
-    return Store(plan, options.device, (options.tuned_for, options.kernels, options.check_numerics))
+    settings = options.tuned_for, options.kernels, options.check_numerics, sorted(winners)
+    return Store(plan, options.device, settings)
 
 
 class Store:

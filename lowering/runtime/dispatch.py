@@ -67,7 +67,7 @@ class Dispatcher:
 
     def __init__(self, stages: Stages, is_steered: bool = False) -> None:
         self._stages, self._options, self._is_steered = stages, stages.options, is_steered
-        self._store = disk_cache.store_for(stages.plan, stages.options)
+        self._store = disk_cache.store_for(stages.plan, stages.options, stages.target.winners)
         self.cache = CompilationCache(self._store)
         self.lock = threading.RLock()  # Threads that want one stage compile it once.
         self._demands: dict[Hashable, Demand] = {}

@@ -8,8 +8,9 @@ import jax
 
 from opcompiler.lowering.backends.triton.choosing import Record
 from opcompiler.lowering.backends.triton.generator import HEADER
+from opcompiler.lowering.runtime import reports
 from opcompiler.lowering.runtime.boundary import entry_point
-from opcompiler.lowering.runtime.inspection import Traced
+from opcompiler.lowering.runtime.inspection import Traced, platform_of, types_of
 from opcompiler.lowering.tracing import jaxprs
 
 Stage: TypeAlias = Literal["stablehlo", "hlo", "optimized", "triton"]
@@ -18,27 +19,24 @@ _LOCATION = re.compile(r"^(#loc\d*) = loc\((\"[^\"\n]*\")?.*\n?", re.MULTILINE)
 _STACK_TABLES = re.compile(r"^FileNames\n.*?^StackFrames\n.*?\n\n+", re.MULTILINE | re.DOTALL)
 
 
-def triton_text(record: Record) -> str:
+def triton_text(record: Record, device: Any) -> str:
     """A list of the kernels as comments, and then the source of each."""
+    shown = [reports.shown(decision, device) for decision in record]
     lines = []
-    for choice, kernel in record:
-        about = f"no kernel, as {choice.reason}"
-        if kernel:
-            constants = (f"{name}={value}" for name, value in kernel.constants)
-            about = ", ".join([f"{kernel.programs} programs of {kernel.warps} warps", *constants])
+    for (choice, *_), (_, about) in zip(record, shown, strict=True):
         text = f"{choice.kernel}: {about}"
         if choice.ops:
             text += f"; for {', '.join(choice.ops)}"
         lines += textwrap.wrap(text, 100, initial_indent="# ", subsequent_indent="#     ")
-    sources = dict.fromkeys(kernel.source for _, kernel in record if kernel)
+    sources = dict.fromkeys(kernel.source for kernel, _ in shown if kernel)
     bodies = [source[source.index("@triton.jit") :] for source in sources]
     heading = "\n".join(lines or ["# No part of this program has a Triton kernel."]) + "\n"
     return "\n\n".join([f"{heading}\n{HEADER}", *bodies]) if bodies else heading
 
 
 @entry_point
-def module(stage: Traced, form: Stage) -> str:
-    """The text of one stage of a run."""
+def module(stage: Traced, form: Stage, platform: str | None = None) -> str:
+    """The text of one stage of a run. Before it is optimized, it can be for any `platform`."""
     if form == "optimized":
         return without_stacks(stage.compiled.as_text())
 
@@ -47,8 +45,10 @@ def module(stage: Traced, form: Stage) -> str:
     def program(values: Any, carried: Any) -> list[Any]:
         return jaxprs.evaluate(stage.traced.jaxpr, jax.tree.leaves((values, carried)))
 
-    lowered = jax.jit(program).lower(*stage.arguments[1:])
-    source: str = lowered.as_text(form, debug_info=True)
+    # An argument that is on a device would bring in a mesh, which other compilers refuse.
+    traced = jax.jit(program).trace(*types_of(stage.arguments[1:]))
+    platform = platform or platform_of(stage.stages.options.device)
+    source: str = traced.lower(lowering_platforms=(platform,)).as_text(form, debug_info=True)
     return _with_inline_names(source) if form == "stablehlo" else without_stacks(source)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 
 from opcompiler.ir.errors import InvalidValueError, suggestion
+from opcompiler.lowering.backends import cards
 from opcompiler.lowering.backends.base import Kernels
 from opcompiler.lowering.runtime.buckets import FrozenBuckets
 from opcompiler.lowering.runtime.sharding import OnMesh
@@ -49,6 +50,16 @@ class Options(NamedTuple):
         placement = OnMesh.over(mesh, specs)
         options = cls.on(mesh.devices.flat[0], tuned=tuned, kernels=kernels)
         return options._replace(placement=placement, kernels="xla")
+
+    def for_platform(self, platform: str) -> Self:
+        """Ops take their lowerings for a platform of JAX's, whatever the device is."""
+        return self._replace(tuned_for=self.tuned_for and platform)
+
+    def for_target(self, name: str | None) -> Self:
+        """For compiling for a card that is not here. What has to run still has its placement."""
+        if name is None:
+            return self
+        return self.for_platform("gpu")._replace(device=cards.stand_in(name))
 
     def pure(self) -> Self:
         return self._replace(placement=None, pads=False)

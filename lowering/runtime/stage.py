@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
@@ -19,7 +19,7 @@ import numpy as np
 
 from opcompiler.ir.dtypes import DType, Shape
 from opcompiler.ir.errors import Error, InvalidValueError
-from opcompiler.lowering.backends import pipeline
+from opcompiler.lowering.backends import cards, pipeline
 from opcompiler.lowering.backends.base import Target
 from opcompiler.lowering.backends.cpu.xla_options import compiler_options
 from opcompiler.lowering.core import keys, registry
@@ -35,6 +35,7 @@ from opcompiler.lowering.runtime import collector, stored
 from opcompiler.lowering.runtime.options import Options
 from opcompiler.lowering.runtime.sharding import OnMesh
 from opcompiler.lowering.runtime.transfers import put
+from opcompiler.lowering.runtime.tuning import verdicts as recorded
 from opcompiler.lowering.tracing.gradient_checks import GradientChecks
 from opcompiler.lowering.tracing.hooks import Hook
 from opcompiler.lowering.tracing.interpreter import Interpreter
@@ -137,11 +138,19 @@ def is_worth_donating(carried: Values) -> bool:
 
 
 class Stages:
-    """The stages of a plan, under some options. `choices` is as for the back ends' Target."""
+    """The stages of a plan, under some options. The rest is as for the back ends' Target."""
 
-    def __init__(self, plan: Plan, options: Options, choices: list[Any] | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        options: Options,
+        choices: list[Any] | None = None,
+        verdicts: Mapping[str, Any] | None = None,
+    ) -> None:
         self.plan, self.options = plan, options
-        self._target = Target(
+        if verdicts is None:
+            verdicts = {} if options.kernels == "xla" else recorded.read(options.device)
+        self.target = Target(
             options.device,
             options.tuned_for,
             options.kernels,
@@ -149,8 +158,9 @@ class Stages:
             convolves=any(x.convolves for x in registry.definitions(plan.ops)),
             order=order_of(plan.steps),
             choices=choices,
+            verdicts=verdicts,
         )
-        self._passes = pipeline.passes_for(self._target)
+        self._passes = pipeline.passes_for(self.target)
 
     @functools.cached_property
     def function(self) -> Any:
@@ -214,7 +224,7 @@ class Stages:
         return partitioning() if is_on_a_mesh else contextlib.nullcontext()
 
     def _jitted(self, stage: Callable[..., Result], *, donate: bool) -> Any:
-        placement = self.options.placement
+        placement, device = self.options.placement, self.options.device
 
         def program(position: Position, values: Values, carried: Values) -> Result:
             def placed(values: Values, carried: Values) -> Result:
@@ -225,8 +235,8 @@ class Stages:
 
         settings: dict[str, Any] = {"donate_argnums": 2} if donate else {}
         if isinstance(placement, jax.Device):
-            settings["out_shardings"] = jax.sharding.make_single_device_sharding(placement)
-        if for_xla := compiler_options(self._target):
+            settings["out_shardings"] = jax.sharding.make_single_device_sharding(device)
+        if for_xla := compiler_options(self.target) | cards.compiler_options(device):
             settings["compiler_options"] = for_xla
         return jax.jit(program, static_argnums=0, **settings)
 

@@ -1,8 +1,10 @@
 """The commands that show what a model compiles to, and where its time goes."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from opcompiler import explorer, profiling
@@ -10,18 +12,24 @@ from opcompiler.cli.options import (
     Feeds,
     Fetches,
     Json,
+    KernelMode,
+    Kernels,
     ModelPath,
     Shapes,
     Signature,
     Tags,
+    Target,
     Weights,
     read_feed,
     with_zeros,
 )
 from opcompiler.cli.output import progress, report
 from opcompiler.ir import files
+from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.planning.pipeline import make_plan
+from opcompiler.lowering.runtime.options import Options
 from opcompiler.models.model import Model, load
+from opcompiler.profiling import tuning
 from opcompiler.profiling.sources import Sources
 from opcompiler.profiling.subject import Subject
 
@@ -46,13 +54,16 @@ def explore(
     fetch: Fetches = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("page.html"),
     profile: Annotated[bool, typer.Option("--profile", help="Measure times too.")] = False,
+    target: Target = None,
+    kernels: Kernels = KernelMode.auto,
     source: SourceFiles = None,
     json: Json = False,
 ) -> None:
     """Write one page with a saved model's ops, HLO, kernels, graph and costs side by side."""
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        subject = _subject(loaded, feed, shape, fetch)
+        options = Options.on(kernels=kernels.value).for_target(target)
+        subject = _subject(loaded, read_feed(loaded, feed, shape), fetch, options)
         now("Compiling and measuring" if profile else "Compiling")
         content = explorer.page_of(subject, model.name, _sources(model, source), profile).html
         files.write_atomically(output, content.encode())
@@ -75,16 +86,45 @@ def profile(
     """Measure the time of each fusion of a saved model, and attribute it to ops."""
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        subject = _subject(loaded, feed, shape, fetch)
+        subject = _subject(loaded, read_feed(loaded, feed, shape), fetch)
         now("Compiling and measuring")
         measured = profiling.measure(subject, repeats, _sources(model, source))
     report(json, measured, measured.table(top))
 
 
-def _subject(model: Model, feed: Feeds, shape: Shapes, fetch: Fetches) -> Subject:
-    names, given = fetch or model.fetch_names, read_feed(model, feed, shape)
+def tune(
+    model: ModelPath,
+    weights: Weights = None,
+    signature: Signature = None,
+    tags: Tags = None,
+    feed: Feeds = None,
+    shape: Shapes = None,
+    fetch: Fetches = None,
+    json: Json = False,
+) -> None:
+    """Check and time a saved model's Triton kernels on this card, and record those that win."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The child needs room too.
+    with progress("Loading") as now:
+        loaded = load(model, weights, signature=signature, tags=tags)
+        subject = _subject(loaded, read_feed(loaded, feed, shape), fetch, Options.on(kernels="xla"))
+        subject.feed = {name: _noise_for_zeros(x) for name, x in subject.feed.items()}
+        found = tuning.run(subject, now)
+    report(json, found, str(found))
+
+
+def _noise_for_zeros(x: Any) -> Any:
+    """Work on zeros takes another time than work on data."""
+    if isinstance(x, np.ndarray) and is_floating(x.dtype) and x.size > 1 and not any(x.strides):
+        return np.asarray(np.random.default_rng(0).standard_normal(x.shape, np.float32), x.dtype)
+    return x
+
+
+def _subject(
+    model: Model, given: dict[str, Any], fetch: Fetches, options: Options | None = None
+) -> Subject:
+    names = fetch or model.fetch_names
     needed = make_plan(model.program.global_block(), given, names).feeds
-    return Subject(model, with_zeros(model, given, needed), names)
+    return Subject(model, with_zeros(model, given, needed), names, options=options)
 
 
 def _sources(model: Path, given: SourceFiles) -> Sources:

@@ -14,10 +14,13 @@ from opcompiler.cli.options import (
     Feeds,
     Fetches,
     Json,
+    KernelMode,
+    Kernels,
     ModelPath,
     Shapes,
     Signature,
     Tags,
+    Target,
     Weights,
     read_feed,
     read_ranges,
@@ -184,17 +187,23 @@ def hlo(
     feed: Feeds = None,
     shape: Shapes = None,
     fetch: Fetches = None,
-    stage: Annotated[Stage, typer.Option(help="How far to compile.")] = Stage.stablehlo,
+    stage: Annotated[
+        Stage | None,
+        typer.Option(help="How far to compile: by default stablehlo, or optimized for a target."),
+    ] = None,
+    target: Target = None,
+    kernels: Kernels = KernelMode.auto,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write.")] = None,
     json: Json = False,
 ) -> None:
     """Print a saved model's HLO, in which each instruction names its op."""
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        compiled = compile(loaded.program, fetch or loaded.fetch_names)
+        compiled = compile(loaded.program, fetch or loaded.fetch_names, kernels=kernels.value)
         given = with_zeros(loaded, read_feed(loaded, feed, shape), compiled.feed_names)
         now("Compiling")
-        text = compiled.hlo(given, stage.value)
+        stage = stage or (Stage.stablehlo if target is None else Stage.optimized)
+        text = compiled.hlo(given, stage.value, target=target)
     if output is None:
         report(json, {"stage": stage, "text": text}, text)
     else:

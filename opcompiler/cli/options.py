@@ -1,5 +1,6 @@
 """The options that commands share, and the feed that they describe."""
 
+import enum
 import os
 import re
 import sys
@@ -14,9 +15,17 @@ from opcompiler.cli import array_files
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import FREE, is_floating
 from opcompiler.ir.errors import InvalidValueError
+from opcompiler.lowering.backends.cards import CARDS
 from opcompiler.models.model import Model
 
 _FLOAT32 = np.dtype("float32")  # For an input of no declared type, as all of Caffe2's are.
+
+
+class KernelMode(enum.StrEnum):
+    auto = "auto"
+    triton = "triton"
+    xla = "xla"
+
 
 ModelPath = Annotated[
     Path, typer.Argument(help="Our own file, or a model of Paddle, Caffe2 or TensorFlow.")
@@ -37,6 +46,10 @@ Shapes = Annotated[
 Fetches = Annotated[
     list[str] | None, typer.Option("--fetch", help="A variable; by default the model's outputs.")
 ]
+Target = Annotated[
+    str | None, typer.Option(help=f"A card to compile for, without it: {', '.join(CARDS)}.")
+]
+Kernels = Annotated[KernelMode, typer.Option(help="Which Triton kernels to use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 

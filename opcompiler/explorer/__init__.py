@@ -8,11 +8,13 @@ from opcompiler.building.variable import Names
 from opcompiler.explorer import graph, run
 from opcompiler.explorer.page import Page
 from opcompiler.ir import files
-from opcompiler.ir.errors import Error, InvalidTypeError
+from opcompiler.ir.errors import Error, InvalidTypeError, InvalidValueError
 from opcompiler.ir.passes import single_assignment, sinks
+from opcompiler.lowering.backends import cards
 from opcompiler.lowering.backends.base import Kernels
 from opcompiler.lowering.planning.pipeline import make_plan
 from opcompiler.lowering.runtime.feeds import Feed
+from opcompiler.lowering.runtime.options import Options
 from opcompiler.models.model import Model
 from opcompiler.profiling import REPEATS
 from opcompiler.profiling.catalogue import Catalogue
@@ -31,14 +33,17 @@ def explore(
     scope: Scope | None = None,
     tuned: bool = True,
     kernels: Kernels = "auto",
+    target: str | None = None,
 ) -> Page:
     """Compiles a run, and returns the page that shows it, which is also written to `path`.
 
-    With `profile`, it has measured times too. The scope is left as it was.
+    With `profile`, it has measured times too. `target` is a card to compile for, as in
+    `Compiled.hlo`. The scope is left as it was.
     """
     if not isinstance(path, str | os.PathLike | None):
         raise InvalidTypeError(f"path is a file's name, got {type(path).__name__}")
-    subject = Subject(program, feed, fetch_list, scope, tuned, kernels)
+    options = Options.on(tuned=tuned, kernels=kernels).for_target(target)
+    subject = Subject(program, feed, fetch_list, scope, options)
     page = page_of(subject, "Program", Sources(), profile)
     if path is not None:
         files.write_atomically(Path(path), page.html.encode())
@@ -46,6 +51,8 @@ def explore(
 
 
 def page_of(subject: Subject, title: str, sources: Sources, profile: bool) -> Page:
+    if profile and cards.stood_for(subject.device):
+        raise InvalidValueError("code for a target cannot be run, so it has no profile")
     if profile:
         subject.require_state()
     facts = run.describe(subject, sources, REPEATS if profile else 0)

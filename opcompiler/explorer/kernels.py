@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from opcompiler.explorer.graph import Facts
 from opcompiler.explorer.listings import line_of
-from opcompiler.lowering.runtime import inspection
+from opcompiler.lowering.runtime import inspection, reports
 from opcompiler.profiling.catalogue import Catalogue, Owner
 from opcompiler.profiling.subject import Subject
 
@@ -15,17 +15,16 @@ def listing(ops: Mapping[int, Facts], subject: Subject) -> list[Facts]:
 
     Generated source names an op in a comment before its lines. A written kernel has only one.
     """
-    tuned_for = subject.runner.options.tuned_for and "gpu"
-    record = inspection.choices(subject.runner, subject.feed, subject.state, tuned_for=tuned_for)
+    options = subject.runner.options.for_platform("gpu")
     rows = []
-    for choice, kernel in record:
-        owners = _owners(choice.ops, subject.catalogue)
-        if choice.engine == "triton":
+    for decision in inspection.choices(subject.runner, subject.feed, subject.state, options):
+        owners = _owners(decision.choice.ops, subject.catalogue)
+        if decision.kernel:
             for owner in owners:
                 ops[owner.op]["triton"] = True
-        runs = "runs" if choice.engine == "triton" else "XLA runs in its place"
-        heading = f"{choice.kernel}: {runs}, as {choice.reason}"
+        heading = reports.described(decision, subject.device)
         rows.append(line_of(heading, owners) | {"heading": True})
+        kernel, _ = reports.shown(decision, subject.device)
         source = kernel.source[kernel.source.index("@triton.jit") :] if kernel else ""
         for line in source.splitlines():
             if line.lstrip().startswith("# "):

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type
@@ -10,10 +10,12 @@ from opcompiler.building.variable import Names
 from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.backends.base import Kernels
 from opcompiler.lowering.runtime.feeds import Feed
+from opcompiler.lowering.runtime.options import Options
 from opcompiler.models.model import Model
 from opcompiler.profiling.catalogue import Owner
 from opcompiler.profiling.sources import Sources
 from opcompiler.profiling.subject import Subject
+from opcompiler.profiling.tables import columns, ms, printable
 from opcompiler.profiling.timing import Stage, stages
 from opcompiler.running.scope import Scope
 
@@ -68,7 +70,7 @@ class Profile:
         staged = any(fusion.stage for fusion in self.fusions)
 
         def time(seconds: float) -> list[str]:
-            return [_ms(seconds), f"{seconds / (total or 1):.1%}"]
+            return [ms(seconds), f"{seconds / (total or 1):.1%}"]
 
         def fusion_row(x: FusionTime) -> list[str]:
             name = f"stage {x.stage}: " * staged + x.name
@@ -77,18 +79,17 @@ class Profile:
             return [*time(x.seconds), str(x.calls), name, listed]
 
         def op_row(x: OpTime) -> list[str]:
-            passes = _ms(x.forward_seconds), _ms(x.backward_seconds)
+            passes = ms(x.forward_seconds), ms(x.backward_seconds)
             return [*time(x.seconds), *passes, x.op, f"{x.origin}  {x.source}"]
 
         lines = [
             f"Tracing took {self.trace_seconds:.2f} s, and compiling {self.compile_seconds:.2f} s.",
-            f"A run takes {_ms(self.run_seconds)} ms on {self.device}, the median of "
-            f"{self.repeats}. Its fusions add up to {_ms(total)} ms.",
-            *_columns("ms share calls", "fusion ops", [*map(fusion_row, self.fusions)], top),
-            *_columns("ms share forward backward", "op origin", [*map(op_row, self.ops)], top),
+            f"A run takes {ms(self.run_seconds)} ms on {self.device}, the median of "
+            f"{self.repeats}. Its fusions add up to {ms(total)} ms.",
+            *columns("ms share calls", "fusion ops", [*map(fusion_row, self.fusions)], top),
+            *columns("ms share forward backward", "op origin", [*map(op_row, self.ops)], top),
         ]
-        # A name from a model file must not steer the terminal.
-        return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+        return printable(lines)
 
     def __str__(self) -> str:
         return self.table()
@@ -105,7 +106,8 @@ def profile(
     kernels: Kernels = "auto",
 ) -> Profile:
     """Compiles a run afresh and measures it `repeats` times. The scope is left as it was."""
-    return measure(Subject(program, feed, fetch_list, scope, tuned, kernels), repeats, Sources())
+    subject = Subject(program, feed, fetch_list, scope, Options.on(tuned=tuned, kernels=kernels))
+    return measure(subject, repeats, Sources())
 
 
 def measure(subject: Subject, repeats: int, sources: Sources) -> Profile:
@@ -150,20 +152,3 @@ def summarize(subject: Subject, run: Sequence[Stage], repeats: int, sources: Sou
         fusions=tuple(sorted(fusions, key=lambda x: -x.seconds)),
         ops=tuple(sorted(ops, key=lambda x: -x.seconds)),
     )
-
-
-def _ms(seconds: float) -> str:
-    return f"{seconds * 1e3:.3f}"
-
-
-def _columns(numbers: str, words: str, rows: list[list[str]], top: int) -> Iterable[str]:
-    """The first rows, under headings. Columns of numbers come first, and are set to the right."""
-    table = [f"{numbers} {words}".split(), *rows[:top]]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    sides = ">" * len(numbers.split()) + "<" * len(words.split())
-    yield ""
-    for row in table:
-        cells = zip(row, sides, widths, strict=True)
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
-    if len(rows) > top:
-        yield f"and {len(rows) - top} more"

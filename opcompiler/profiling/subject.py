@@ -6,7 +6,6 @@ from opcompiler.building.program import Program
 from opcompiler.building.variable import Names, names_of
 from opcompiler.ir.errors import InvalidTypeError
 from opcompiler.ir.passes import sinks
-from opcompiler.lowering.backends.base import Kernels
 from opcompiler.lowering.runtime import inspection, stored
 from opcompiler.lowering.runtime.feeds import Feed
 from opcompiler.lowering.runtime.inspection import Traced
@@ -26,8 +25,7 @@ class Subject:
         feed: Feed | None,
         fetch_list: Names | None,
         scope: Scope | None = None,
-        tuned: bool = True,
-        kernels: Kernels = "auto",
+        options: Options | None = None,
     ) -> None:
         if isinstance(program, Model):
             fetch_list = program.fetch_names if fetch_list is None else fetch_list
@@ -38,7 +36,7 @@ class Subject:
             fetch_list = sinks(op for op in program.global_block().ops if not op.training_only)
         self.catalogue = Catalogue(program)
         self.feed, self.state = {} if feed is None else feed, scope_of(program, scope)._state.copy()
-        options = Options.on(tuned=tuned, kernels=kernels)
+        options = options or Options.on()
         self.runner = runner_for(self.catalogue.program, self.feed, names_of(fetch_list), options)
         self.plan, self.device = self.runner.plan, options.device
 

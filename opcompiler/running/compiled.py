@@ -16,14 +16,15 @@ from opcompiler.ir import files
 from opcompiler.ir.errors import InvalidValueError, suggestion
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.backends.base import Kernels
-from opcompiler.lowering.backends.triton.choosing import Choice
+from opcompiler.lowering.backends.triton.choosing import Choice, Record
 from opcompiler.lowering.core.keys import RANDOM_STATE
 from opcompiler.lowering.core.registry import runs_on_host
 from opcompiler.lowering.planning.pipeline import make_plan
 from opcompiler.lowering.planning.plan import Plan
-from opcompiler.lowering.runtime import export, feeds, hlo, inspection, stored
+from opcompiler.lowering.runtime import export, feeds, hlo, inspection, reports, stored
 from opcompiler.lowering.runtime.options import Options
 from opcompiler.lowering.runtime.runner import Runner
+from opcompiler.lowering.runtime.stage import Stages
 from opcompiler.lowering.runtime.state import Seed
 from opcompiler.running.scope import Scope, scope_of
 
@@ -79,21 +80,35 @@ class Compiled:
         """
         return self._runner(feed, self._options.pure()).call(state, feed)
 
-    def hlo(self, feed: feeds.Feed, stage: hlo.Stage = "stablehlo") -> str:
+    def hlo(
+        self, feed: feeds.Feed, stage: hlo.Stage | None = None, *, target: str | None = None
+    ) -> str:
         """The "stablehlo", "hlo" or "optimized" HLO for a feed of arrays or `ShapeDtypeStruct`s.
 
         It is the code that an Executor runs. "triton" gives the source of every kernel that the
-        program has for a GPU, on any machine.
+        program has for a GPU, on any machine. The default is "stablehlo".
+
+        `target` is a card to compile for, which need not be here: "a100", "h100" or "rtx4090". The
+        default stage is then "optimized", with a summary at its end.
         """
+        if stage is None:
+            stage = "stablehlo" if target is None else "optimized"
         if stage not in (stages := typing.get_args(hlo.Stage)):
             hint = suggestion(str(stage), stages)
             raise InvalidValueError(f"no stage {stage!r}{hint}; the stages are {list(stages)}")
-        runner, state = self._runner(feed, self._options), self._scope._state
+        options = self._options.for_target(target)
+        runner, state = self._runner(feed, options), self._scope._state
         if stage == "triton":
-            tuned_for = self._options.tuned_for and "gpu"
-            record = inspection.choices(runner, feed, state, tuned_for=tuned_for, kernels="xla")
-            return hlo.triton_text(record)
-        return "\n".join(hlo.module(x, stage) for x in inspection.trace(runner, feed, state))
+            plain = options if target else options.for_platform("gpu")._replace(kernels="xla")
+            return hlo.triton_text(inspection.choices(runner, feed, state, plain), options.device)
+        record: Record = []
+        has_summary = stage == "optimized" and target is not None
+        recorder = Stages(runner.plan, options, record) if has_summary else None
+        traced = inspection.trace(runner, feed, state, stages=recorder)
+        texts = [hlo.module(x, stage) for x in traced]
+        if has_summary:
+            texts.append(reports.for_target(traced, record))
+        return "\n".join(texts)
 
     def engines(self) -> list[list[Operator]]:
         """The ops that compile together, in the fewest groups that NumPy ops leave room for."""
@@ -104,7 +119,7 @@ class Compiled:
     def kernels(self, feed: feeds.Feed) -> list[Choice]:
         """For each part of the program that has a Triton kernel: which engine runs it, and why."""
         runner = self._runner(feed, self._options)
-        return [choice for choice, _ in inspection.choices(runner, feed, self._scope._state)]
+        return [x.choice for x in inspection.choices(runner, feed, self._scope._state)]
 
     def export(
         self,

@@ -26,7 +26,7 @@ from opcompiler.lowering.runtime.startup import make_runner
 from opcompiler.lowering.runtime.state import Seed
 from opcompiler.running import watching
 from opcompiler.running.compilation_log import Log
-from opcompiler.running.places import Place
+from opcompiler.running.places import device_of
 from opcompiler.running.scope import Scope, scope_of
 
 
@@ -34,7 +34,7 @@ class Executor:
     """Runs programs on `place`, a Place or a JAX device; by default the best device JAX has.
 
     With `tuned=False`, every op takes its plain lowering. `kernels` is "triton" to use every Triton
-    kernel that can be built, "xla" to use none, or "auto" to use those that are known to win.
+    kernel that can be built, "xla" to use none, or "auto" to use those that won in `tune`.
 
     When the sizes of the inputs change, code is compiled for all sizes up to a bound, and padding
     changes no result. With `dynamic_shapes=False`, it is compiled for each shape.
@@ -59,10 +59,7 @@ class Executor:
         if mesh is None:
             if shardings:
                 raise InvalidValueError("shardings need a mesh")
-            device = place.device() if isinstance(place, Place) else place
-            if not isinstance(device, jax.Device | None):
-                raise InvalidTypeError(f"an Executor takes a place or a JAX device, got {place!r}")
-            options = Options.on(device, tuned=tuned, kernels=kernels)
+            options = Options.on(device_of(place), tuned=tuned, kernels=kernels)
         else:
             if place is not None or kernels == "triton":
                 raise InvalidValueError("a mesh goes with neither a place nor Triton kernels")
@@ -167,7 +164,8 @@ class Executor:
         check_type(program, "program", Program, "kernels")
         feed = {} if feed is None else feed
         runner = runner_for(program, feed, names_of(fetch_list), self._options)
-        return [x for x, _ in inspection.choices(runner, feed, scope_of(program, scope)._state)]
+        record = inspection.choices(runner, feed, scope_of(program, scope)._state)
+        return [decision.choice for decision in record]
 
 
 def runner_for(

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from opcompiler.ir.errors import InvalidValueError
+from opcompiler.ir.errors import InvalidTypeError, InvalidValueError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,3 +43,11 @@ class TPUPlace(Place):
 
     def __init__(self, index: int = 0) -> None:
         super().__init__("tpu", index)
+
+
+def device_of(place: Any) -> Any:
+    """That of a place. A JAX device, or None for the best, stands for itself."""
+    device = place.device() if isinstance(place, Place) else place
+    if not isinstance(device, jax.Device | None):
+        raise InvalidTypeError(f"expected a place or a JAX device, got {place!r}")
+    return device

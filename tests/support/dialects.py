@@ -1,5 +1,8 @@
 """The conformance cases of Paddle, Caffe2 and TensorFlow, each as a program."""
 
+import collections
+import functools
+import re
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +32,35 @@ def over_every_case(chosen=lambda case: True):
         if not case.get("error") and chosen(case)
     ]
     return pytest.mark.parametrize("case", cases)
+
+
+@functools.cache
+def a_case_of_every_op():
+    """The shortest case of each op, with a gradient if any has one."""
+    cases = [x for name in FRAMEWORKS for x in cases_of(name) if not x.get("error")]
+    chosen, covered = [], set()
+    for case in sorted(cases, key=lambda case: ("grad" not in case, len(str(case)))):
+        if not _types(case) <= covered:
+            chosen.append(case)
+            covered |= _types(case)
+    return _without_spares(chosen)
+
+
+def _without_spares(cases):
+    counts = collections.Counter(kind for case in cases for kind in _types(case))
+    kept = []
+    for case in cases:
+        if "grad" not in case and all(counts[kind] > 1 for kind in _types(case)):
+            counts.subtract(_types(case))
+        else:
+            kept.append(case)
+    return kept
+
+
+def _types(case):
+    if "graph" in case:
+        return {f"tf.{name}" for name in re.findall(r'\bop: "(\w+)"', case["graph"])}
+    return {("caffe2." if "args" in op else "") + op["type"] for op in case["ops"]}
 
 
 def run(case, executor=None, free=False):

@@ -63,10 +63,10 @@ ALONG_ROWS = [
 ]
 
 
-def build(seed, dtype="float32"):
+def build(seed, shape=None, dtype="float32"):
     """Appends a program as a user's op, with its gradients. Returns the fetches and a feed."""
     choose, numbers = random.Random(seed), np.random.default_rng(seed)
-    shape = SHAPES[seed % len(SHAPES)]
+    shape = shape or SHAPES[seed % len(SHAPES)]
     masked = tuple(size if choose.random() < 0.5 else 1 for size in shape)
     shapes = [shape, shape, shape[-1:], (*shape[:-1], 1), masked, ()]
     feed = {f"x{i}": numbers.normal(size=s).astype(dtype) for i, s in enumerate(shapes)}

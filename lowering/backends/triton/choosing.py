@@ -3,26 +3,16 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import jax.numpy as jnp
-from jax import Array
-
-from opcompiler.ir.dtypes import is_floating
 from opcompiler.lowering.backends.base import Pass, Rewritten, Target
-from opcompiler.lowering.backends.triton import generator, primitives, runtime
-from opcompiler.lowering.backends.triton.canonical import canonical
-from opcompiler.lowering.backends.triton.graph import Form, Graph, Node
+from opcompiler.lowering.backends.triton import runtime
 from opcompiler.lowering.backends.triton.handwritten import Marks
-from opcompiler.lowering.backends.triton.kernel import Declined, Kernel
-from opcompiler.lowering.backends.triton.primitives import aval
-from opcompiler.lowering.backends.triton.regions import Region, partition
+from opcompiler.lowering.backends.triton.kernel import OUTCOMES, Kernel, Offer, Verdict
+from opcompiler.lowering.backends.triton.parts import Division, Function, Part
 from opcompiler.lowering.core import context
-from opcompiler.lowering.tracing import jaxprs
 
-KNOWN_TO_WIN: frozenset[str] = frozenset()
-"""The families of kernel that "auto" uses. One goes here once benchmarks/gpu.py shows it faster."""
+_UNTRIED = Verdict("loses", "it has not been tuned on this card")
 
 
 class Choice(NamedTuple):
@@ -34,7 +24,15 @@ class Choice(NamedTuple):
     reason: str
 
 
-Record: TypeAlias = list[tuple[Choice, Kernel | None]]
+class Decision(NamedTuple):
+    """A choice, with the part that it is about and the configuration that runs, if one does."""
+
+    choice: Choice
+    part: Part | None = None
+    kernel: Kernel | None = None
+
+
+Record: TypeAlias = list[Decision]
 
 
 class TritonKernels(Pass):
@@ -48,95 +46,57 @@ class TritonKernels(Pass):
         self._marks, self._warned = Marks(), False
 
     def applies(self) -> bool:
-        hopeful = self.mode == "auto" and KNOWN_TO_WIN and runtime.is_nvidia(self.device)
-        return bool(self.mode == "triton" or hopeful or self._record is not None)
+        return bool(self.mode == "triton" or self.target.winners or self._record is not None)
 
     def tracing(self) -> contextlib.AbstractContextManager[None]:
         return context.replacing(self._marks.replacements)
 
     def rewrite(self, closed: Any) -> Rewritten | None:
         if self.target.order > 1:
-            self._note(Choice("all", (), "xla", "a gradient of a gradient uses the JAX lowering"))
+            reason = "a gradient of a gradient uses the JAX lowering"
+            self._note(Decision(Choice("all", (), "xla", reason)))
             return None
-        closed = canonical(closed, whole=lambda eqn: self._marks.offer(eqn) is not None)
-        graph = Graph(closed.jaxpr)
-        steps = partition(graph)
-        offers = {x: self._marks.offer(x.eqn) for x in steps if isinstance(x, Node)} | {
-            region: generator.generate(graph, region) for region in _worthwhile(steps)
-        }
-        chosen = {x: offer for x in steps if (offer := offers.get(x)) and self._takes(offer, x)}
-        return functools.partial(_evaluate, closed, graph, steps, chosen) if chosen else None
+        division = Division(closed, self._marks)
+        replaced: dict[Part, Function] = {}
+        for part in division.parts:
+            kernel, reason = self._decide(part.offer)
+            choice = Choice(part.offer.name, part.ops, "triton" if kernel else "xla", reason)
+            self._note(Decision(choice, part, kernel))
+            if kernel:
+                replaced[part] = functools.partial(
+                    runtime.results, kernel, types=part.types, device=self.device
+                )
+        return functools.partial(division.evaluate, replaced) if replaced else None
 
-    def _takes(self, offer: Kernel | Declined, step: Region | Node) -> bool:
-        engine, reason = self._decide(offer)
-        labels = (generator.op_label(node.eqn) for node in _nodes(step))
-        ops = tuple(dict.fromkeys(filter(None, labels)))
-        self._note(
-            Choice(offer.name, ops, engine, reason), offer if isinstance(offer, Kernel) else None
-        )
-        return engine == "triton"
-
-    def _decide(self, offer: Kernel | Declined) -> tuple[Literal["triton", "xla"], str]:
-        if isinstance(offer, Declined):
-            return "xla", offer.reason
+    def _decide(self, offer: Offer) -> tuple[Kernel | None, str]:
+        if not offer.kernels:
+            return None, offer.reason
         if self.mode == "xla":
-            return "xla", "XLA was asked for"
-        if self.mode == "auto" and not runtime.is_nvidia(self.device):
-            return "xla", "this is not an NVIDIA GPU"
-        if self.mode == "auto" and offer.family not in KNOWN_TO_WIN:
-            return "xla", "this kernel has not been measured to win on a card"
-        if failure := runtime.build_failure(offer, self.device):
-            if not self._warned and self._record is None:
-                self._warned = True
-                message = f"XLA runs in place of the Triton kernel {offer.name}: {failure}"
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
-            return "xla", failure
-        return "triton", "Triton was asked for" if self.mode == "triton" else "it is known to win"
+            return None, "XLA was asked for"
+        if self.mode == "auto" and not runtime.has_kernels(self.device):
+            return None, "this is not an NVIDIA GPU"
+        verdicts = {x: self.target.verdicts.get(x.digest, _UNTRIED) for x in offer.kernels}
+        kernels = sorted(verdicts, key=lambda x: OUTCOMES.index(verdicts[x].outcome))
+        reason = "Triton was asked for"
+        if self.mode == "auto":
+            kernels, (outcome, reason) = kernels[:1], verdicts[kernels[0]]
+            if outcome != "wins":
+                return None, reason
+        failures = []
+        for kernel in kernels:
+            outcome, fault = verdicts[kernel]
+            if failure := fault if outcome == "fails" else runtime.failure(kernel, self.device):
+                failures.append(failure)
+            else:
+                return kernel, reason
+        self._warn(f"XLA runs in place of the Triton kernel {offer.name}: {failures[0]}")
+        return None, failures[0]
 
-    def _note(self, choice: Choice, kernel: Kernel | None = None) -> None:
+    def _warn(self, message: str) -> None:
+        if not self._warned and self._record is None:
+            self._warned = True
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _note(self, decision: Decision) -> None:
         if self._record is not None:
-            self._record.append((choice, kernel))
-
-
-def _nodes(step: Region | Node) -> Sequence[Node]:
-    return step.nodes if isinstance(step, Region) else [step]
-
-
-def _worthwhile(steps: Sequence[Region | Node]) -> list[Region]:
-    """Leaves out a lone elementwise op, work on integers, and the bookkeeping of others' rows."""
-
-    def has_work(region: Region) -> bool:
-        work = [x for x in region.nodes if primitives.elementwise(x.eqn) != "{0}"]
-        floats = any(is_floating(aval(node.result).dtype) for node in work)
-        return floats and (len(work) > 1 or work[0].form is Form.ACROSS)
-
-    regions = [step for step in steps if isinstance(step, Region) and has_work(step)]
-    row_counts = {region.size // region.width for region in regions}
-    return [region for region in regions if region.size not in row_counts]
-
-
-def _evaluate(
-    closed: Any, graph: Graph, steps: Sequence[Region | Node], chosen: Any, arguments: Sequence[Any]
-) -> list[Any]:
-    values = jaxprs.Environment(closed, arguments)
-    for step in steps:
-        if step not in chosen:
-            for eqn in (node.eqn for node in _nodes(step)):
-                with jaxprs.named_as(eqn):
-                    results = jaxprs.bind(eqn, values.read(eqn.invars))
-                values.write(eqn.outvars, results)
-            continue
-        inputs: Sequence[Any]
-        if isinstance(step, Region):
-            inputs, outputs = generator.loads(graph, step), step.outputs
-        else:
-            inputs, outputs = step.eqn.invars, step.eqn.outvars
-        with jaxprs.named_as(_nodes(step)[-1].eqn):
-            operands = list(map(jnp.asarray, values.read(inputs), (aval(x).dtype for x in inputs)))
-            results = runtime.launch(chosen[step], operands)
-            values.write(outputs, map(_added_up, results, map(aval, outputs)))
-    return values.read(closed.jaxpr.outvars)
-
-
-def _added_up(output: Array, result: Any) -> Array:
-    return output if output.ndim == result.ndim else output.sum(0).astype(result.dtype)
+            self._record.append(decision)

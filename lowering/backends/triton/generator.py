@@ -18,10 +18,17 @@ from jax.extend.core import Var
 
 from opcompiler.ir.dtypes import DType, Shape, format_type, is_floating
 from opcompiler.lowering.backends.triton import primitives
-from opcompiler.lowering.backends.triton.graph import WIDEST_TILE, Atom, Form, Graph, Node, row_axes
-from opcompiler.lowering.backends.triton.kernel import Buffer, Kernel, ceil_div, power_of_two
+from opcompiler.lowering.backends.triton.graph import Atom, Form, Graph, Node, row_axes
+from opcompiler.lowering.backends.triton.kernel import (
+    Buffer,
+    Kernel,
+    Offer,
+    ceil_div,
+    without_comments,
+)
 from opcompiler.lowering.backends.triton.primitives import aval, held_as
 from opcompiler.lowering.backends.triton.regions import Region, needed_for
+from opcompiler.lowering.backends.triton.tiling import Tiling, tilings
 
 HEADER = """\
 import triton
@@ -29,8 +36,6 @@ import triton.language as tl
 from triton.language.extra import libdevice
 """
 
-_TILE = 2048  # Elements, unless one row that stays in registers has more.
-_PREFETCHED = 48 * 1024  # Bytes of shared memory.
 _MOST_PARTS = 512  # Of a column's sum.
 _NEUTRAL = {"add": 0, "add_any": 0, "mul": 1}
 _LABEL = re.compile(r"(?:[^/()]+/)*[^/()]+#\d+")
@@ -50,17 +55,21 @@ def loads(graph: Graph, region: Region) -> list[Var]:
     return [x for x in region.inputs if graph.constant(x) is None]
 
 
-def generate(graph: Graph, region: Region) -> Kernel:
-    return _Writer(graph, region).kernel()
+def generate(graph: Graph, region: Region) -> Offer:
+    writers = [_Writer(graph, region, tiling) for tiling in tilings(region)]
+    bodies = [writer.body() for writer in writers]
+    checksum = zlib.crc32(without_comments(bodies[0]).encode())
+    name = f"rows_{writers[0].rows}x{region.width}_{checksum:08x}"
+    kernels = (writer.kernel(name, body) for writer, body in zip(writers, bodies, strict=True))
+    return Offer(name, tuple(dict.fromkeys(kernels)))
 
 
 class _Writer:
-    def __init__(self, graph: Graph, region: Region) -> None:
+    def __init__(self, graph: Graph, region: Region, tiling: Tiling) -> None:
         self.graph, self.region, self.width = graph, region, region.width
         self.rows = region.size // self.width
-        self.walks = self.width > WIDEST_TILE
-        self.block = _TILE if self.walks else power_of_two(self.width)
-        self.height = min(max(_TILE // self.block, 1), power_of_two(self.rows))
+        self.height, self.block, self.warps, self.prefetched = tiling
+        self.walks = self.block < self.width
         self.down = [node for node in region.nodes if node.form is Form.DOWN]
         tiles = ceil_div(self.rows, self.height)
         self.turns = ceil_div(tiles, _MOST_PARTS) if self.down else 1
@@ -69,10 +78,20 @@ class _Writer:
         self.outputs = {x: f"out{index}" for index, x in enumerate(region.outputs)}
         self.lines: list[str] = []
         self.depth, self.label = 1, ""
+        self.loaded = 0  # Bytes, by the lines so far.
+        self.stages = 1  # The most that any loop has.
         self.names: dict[Any, str] = {}  # Of values, and of loads by their address.
         self.counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
-    def kernel(self) -> Kernel:
+    def kernel(self, name: str, body: str) -> Kernel:
+        source = f"{HEADER}\n\n@triton.jit\ndef {name}(\n{body}\n"
+        tile = f"{self.height}x{self.block} tile"
+        if self.stages > 1:
+            tile += f" in {self.stages} stages"
+        return Kernel(name, source, *self.buffers(), self.programs, self.warps, tile)
+
+    def body(self) -> str:
+        """The function, from its first parameter on."""
         wide = ".to(tl.int64)" * (self.region.size >= 2**30)
         self.line(f"program = tl.program_id(0){wide}")
         if self.walks:
@@ -82,19 +101,17 @@ class _Writer:
             self.start_columns("")
             self.in_registers()
 
-        inputs = tuple(Buffer.like(aval(x)) for x in self.inputs)
-        outputs = tuple(map(self.buffer, self.outputs))
+        inputs, outputs = self.buffers()
         parameters = [*self.inputs.values(), *self.outputs.values()]
         lines = [
             f"    {name},  # {format_type(buffer.dtype, buffer.shape)}"
             for name, buffer in zip(parameters, inputs + outputs, strict=True)
         ]
-        body = "\n".join([*lines, "):", *self.lines])
-        name = f"rows_{self.rows}x{self.width}_{zlib.crc32(body.encode()):08x}"
-        source = f"{HEADER}\n\n@triton.jit\ndef {name}(\n{body}\n"
-        tile = self.height * self.block
-        warps = max(tile // (256 if tile <= _TILE else 512), 1)  # 8 or 16 elements to a thread.
-        return Kernel("rows", name, source, inputs, outputs, self.programs, warps)
+        return "\n".join([*lines, "):", *self.lines])
+
+    def buffers(self) -> tuple[tuple[Buffer, ...], tuple[Buffer, ...]]:
+        inputs = tuple(Buffer.like(aval(x)) for x in self.inputs)
+        return inputs, tuple(map(self.buffer, self.outputs))
 
     def buffer(self, x: Var) -> Buffer:
         if all(node.result is not x for node in self.down):
@@ -230,6 +247,8 @@ class _Writer:
         if address not in self.names:
             masks = ["", ", in_rows, 0", ", in_columns, 0", ", inside, 0"]
             load = f"tl.load({address}{masks[bool(by_row) + 2 * bool(by_column)]})"
+            elements = (self.height if by_row else 1) * (self.block if by_column else 1)
+            self.loaded += elements * aval(atom).dtype.itemsize
             widen = ".to(tl.float32)" * (aval(atom).dtype in ("bfloat16", "float16"))
             self.names[address] = self.assign("x", load + widen)
         return self.names[address]
@@ -275,13 +294,15 @@ class _Writer:
     @contextlib.contextmanager
     def loop(self, name: str, bounds: str) -> Iterator[None]:
         """A loop that loads some turns ahead. What is named inside it is forgotten after it."""
-        matrices = (aval(x) for x in self.inputs if aval(x).size == self.region.size)
-        turn = self.height * self.block * sum(x.dtype.itemsize for x in matrices)
-        stages = 1 + min(_PREFETCHED // max(turn, 1), 4)
-        self.line(f"for {name} in tl.range({bounds}, num_stages={stages}):")
+        first, loaded = len(self.lines), self.loaded
         outer, self.depth, self.label = dict(self.names), self.depth + 1, ""
         yield
         self.names, self.depth, self.label = outer, self.depth - 1, ""
+        # Each stage after the first holds all that a turn loads, in shared memory.
+        stages = 1 + min(self.prefetched // max(self.loaded - loaded, 1), 4)
+        self.stages = max(self.stages, stages)
+        self.line(f"for {name} in tl.range({bounds}, num_stages={stages}):")
+        self.lines.insert(first, self.lines.pop())
 
 
 def _offset(index: str, shape: Shape, aligned: Shape, stride: int) -> list[str]:

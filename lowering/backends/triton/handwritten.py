@@ -6,7 +6,7 @@ The call is only marked here. It still runs its JAX definition unless the kernel
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import resources
 from typing import Any
 
@@ -17,15 +17,15 @@ from jax.extend.core import JaxprEqn
 
 from opcompiler.lowering.backends.triton.kernel import (
     Buffer,
-    Declined,
     Kernel,
+    Offer,
     ceil_div,
     power_of_two,
 )
 
 _FLOATS = ("bfloat16", "float16", "float32")
 _INT32 = np.dtype("int32")
-_MOST_BINS, _MOST_POINTS = 1023, 32768
+_MOST_BINS, _MOST_POINTS = 1023, 16384  # Twice the points would not fit in registers.
 
 
 @functools.cache
@@ -33,14 +33,19 @@ def _source(file: str) -> str:
     return (resources.files(__package__) / "kernels" / f"{file}.py").read_text("utf-8")
 
 
+def _offer(kernel: Callable[..., Kernel], configurations: Iterable[tuple[int, ...]]) -> Offer:
+    kernels = tuple(dict.fromkeys(itertools.starmap(kernel, configurations)))
+    return Offer(kernels[0].name, kernels)
+
+
 class Marks:
     """The kernels on offer. Each is a call in the jaxpr, found again by its name."""
 
     def __init__(self) -> None:
-        self._offers: dict[str, Kernel | Declined] = {}
+        self._offers: dict[str, Offer] = {}
         self._numbers = itertools.count()
 
-    def offer(self, eqn: JaxprEqn) -> Kernel | Declined | None:
+    def offer(self, eqn: JaxprEqn) -> Offer | None:
         return self._offers.get(eqn.params["name"]) if eqn.primitive.name == "jit" else None
 
     @property
@@ -51,7 +56,7 @@ class Marks:
             "farthest_points": self._farthest_points,
         }
 
-    def _mark(self, offer: Kernel | Declined, plain: Callable[..., Array], *inputs: Array) -> Array:
+    def _mark(self, offer: Offer, plain: Callable[..., Array], *inputs: Array) -> Array:
         def marked(*inputs: Array) -> Array:
             return plain(*inputs)
 
@@ -61,42 +66,46 @@ class Marks:
         return result
 
     def _count_in_bins(self, plain: Any, x: Array, low: Array, high: Array, *, bins: int) -> Array:
-        offer: Kernel | Declined
+        name, function = "histogram", functools.partial(plain, bins=bins)
         if x.dtype not in _FLOATS or bins > _MOST_BINS:
-            offer = Declined("histogram", f"it takes up to {_MOST_BINS} bins of up to float32")
-        else:
-            block = min(power_of_two(max(x.size, 128)), 4096)
+            reason = f"it takes up to {_MOST_BINS} bins of up to float32"
+            return self._mark(Offer(name, reason=reason), function, x, low, high)
+        inputs = tuple(map(Buffer.like, (x, low, high)))
+        sizes = {"SIZE": x.size, "BINS": bins, "SLOTS": power_of_two(max(bins + 1, 32))}
+
+        def kernel(most: int, warps: int) -> Kernel:
+            block = min(power_of_two(max(x.size, 128)), most)
             turns = ceil_div(x.size, block * 1024)
             programs = ceil_div(x.size, block * turns)
-            sizes = {"SIZE": x.size, "BINS": bins, "SLOTS": power_of_two(max(bins + 1, 32))}
             constants = (*sizes.items(), ("BLOCK", block), ("TURNS", turns))
-            inputs, counts = (
-                tuple(map(Buffer.like, (x, low, high))),
-                Buffer((programs, bins), _INT32),
-            )
-            source = _source("histogram")
-            offer = Kernel(
-                "histogram", "histogram", source, inputs, (counts,), programs, 4, constants
-            )
-        return self._mark(offer, functools.partial(plain, bins=bins), x, low, high)
+            counts, tile = Buffer((programs, bins), _INT32), f"{block} values"
+            return Kernel(name, _source(name), inputs, (counts,), programs, warps, tile, constants)
+
+        offer = _offer(kernel, [(4096, 4), (1024, 4), (4096, 8), (2048, 8), (512, 4)])
+        return self._mark(offer, function, x, low, high)
 
     def _farthest_points(self, plain: Any, points: Array, *, count: int) -> Array:
         (batch, size, _), name = points.shape, "farthest_points"
         if not batch or size > _MOST_POINTS:
-            offer = Declined(name, f"it takes one or more clouds of up to {_MOST_POINTS} points")
-            return self._mark(offer, functools.partial(plain, count=count), points)
+            reason = f"it takes one or more clouds of up to {_MOST_POINTS} points"
+            function = functools.partial(plain, count=count)
+            return self._mark(Offer(name, reason=reason), function, points)
         clouds, block = points.mT, power_of_two(max(size, 32))  # A line for each coordinate.
-        kernel = Kernel(
-            family="farthest_point_sampling",
-            name=name,
-            source=_source("sampling"),
-            inputs=(Buffer.like(clouds),),
-            outputs=(Buffer((batch, count), _INT32),),
-            programs=batch,
-            warps=min(max(block // 256, 1), 32),
-            constants=(("POINTS", size), ("COUNT", count), ("BLOCK", block)),
-        )
-        return self._mark(kernel, lambda clouds: plain(clouds.mT, count=count), clouds)
+
+        def kernel(for_a_thread: int) -> Kernel:
+            return Kernel(
+                name=name,
+                source=_source("sampling"),
+                inputs=(Buffer.like(clouds),),
+                outputs=(Buffer((batch, count), _INT32),),
+                programs=batch,
+                warps=min(max(block // (32 * for_a_thread), 1), 32),
+                tile=f"{block} points",
+                constants=(("POINTS", size), ("COUNT", count), ("BLOCK", block)),
+            )
+
+        offer = _offer(kernel, [(8,), (4,), (16,), (32,), (64,)])
+        return self._mark(offer, lambda clouds: plain(clouds.mT, count=count), clouds)
 
     def _displaced_products(
         self, plain: Any, first: Array, second: Array, **geometry: Any
@@ -105,25 +114,33 @@ class Marks:
         image, volume = Buffer.like(first), Buffer.like(jax.eval_shape(function, first, second))
         largest = max(math.prod(buffer.shape[1:]) for buffer in (image, volume))
         if first.dtype not in _FLOATS or not first.size or largest >= 2**30:
-            offer = Declined(name, "it takes up to float32, and 1 to 2^30 elements for each image")
-            return self._mark(offer, function, first, second)
-        depth, pixels = 32, 64
+            reason = "it takes up to float32, and 1 to 2^30 elements for each image"
+            return self._mark(Offer(name, reason=reason), function, first, second)
         constants = {
             **dict(zip(["CHANNELS", "HEIGHT", "WIDTH"], image.shape[1:], strict=True)),
             **dict(zip(["ROWS", "COLUMNS"], volume.shape[2:], strict=True)),
             "ORIGIN": geometry["origin"],
             "SIDE": 2 * geometry["reach"] + 1,
             "STRIDE": geometry["stride"],
-            "DEPTH": depth,
-            "PIXELS": pixels,
         }
 
-        def kernel(name: str, given: Buffer, result: Buffer, **more: int) -> Kernel:
+        def offer(name: str, given: Buffer, result: Buffer, **more: int) -> Offer:
             batch, planes, height, width = result.shape
-            programs = batch * ceil_div(planes, depth) * ceil_div(height * width, pixels)
-            source, known = _source("correlation"), tuple((constants | more).items())
-            return Kernel(
-                "correlation", name, source, (given, image), (result,), programs, 4, known
+
+            def kernel(depth: int, pixels: int, warps: int) -> Kernel:
+                return Kernel(
+                    name=name,
+                    source=_source("correlation"),
+                    inputs=(given, image),
+                    outputs=(result,),
+                    programs=batch * ceil_div(planes, depth) * ceil_div(height * width, pixels),
+                    warps=warps,
+                    tile=f"{depth}x{pixels} tile",
+                    constants=(*(constants | {"DEPTH": depth, "PIXELS": pixels} | more).items(),),
+                )
+
+            return _offer(
+                kernel, [(32, 64, 4), (16, 64, 4), (32, 128, 8), (8, 128, 4), (32, 32, 4)]
             )
 
         def gradient(of_second: bool, cotangent: Array, other: Array) -> Array:
@@ -134,11 +151,11 @@ class Marks:
                 result: Array = jax.vjp(linear, other)[1](cotangent)[0]
                 return result
 
-            offer = kernel(f"{name}_gradient", volume, image, OF_SECOND=int(of_second))
-            return self._mark(offer, transposed, cotangent, other)
+            kernels = offer(f"{name}_gradient", volume, image, OF_SECOND=int(of_second))
+            return self._mark(kernels, transposed, cotangent, other)
 
         def forward(first: Array, second: Array) -> Array:
-            return self._mark(kernel(name, image, volume), function, first, second)
+            return self._mark(offer(name, image, volume), function, first, second)
 
         products: Any = jax.custom_vjp(forward)
         products.defvjp(

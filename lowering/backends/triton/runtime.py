@@ -1,77 +1,74 @@
-"""Builds and launches kernels: on a card through jax-triton, or in Triton's interpreter."""
+"""Launches kernels: on a card through jax-triton, or in Triton's interpreter."""
 
+import dataclasses
 import functools
 import inspect
-import linecache
-import math
-import os
-import threading
-import types
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax import Array
 
+from opcompiler.lowering.backends import cards
+from opcompiler.lowering.backends.cards import Limits
+from opcompiler.lowering.backends.triton import building, interpreting
+from opcompiler.lowering.backends.triton.building import OPTIONS, interprets
 from opcompiler.lowering.backends.triton.kernel import Kernel
-from opcompiler.lowering.backends.triton.primitives import DTYPES
-from opcompiler.lowering.core.call import first_line
-from opcompiler.lowering.core.context import HostArray
-
-OPTIONS = {"enable_fp_fusion": False}
-"""A value that is computed twice must be the same twice, or no element would equal its maximum."""
-
-_interpreting = threading.Lock()  # The interpreter patches Triton's modules while it runs.
+from opcompiler.lowering.core.precision import wide_types
 
 
-def interprets() -> bool:
-    return os.environ.get("TRITON_INTERPRET") == "1"
+def has_kernels(device: Any) -> bool:
+    return interprets() or cards.is_nvidia(device)
 
 
-def is_nvidia(device: Any) -> bool:
-    return bool(device.platform == "gpu" and "cuda" in device.client.platform_version.lower())
+def is_interpreted(device: Any) -> bool:
+    return interprets() and not cards.stood_for(device)
 
 
-@functools.lru_cache(maxsize=1024)
-def function(source: str, name: str) -> Any:
-    """The Triton function. Triton reads its source again, so `linecache` is told of it."""
-    file = f"<kernel {name} {hash(source):x}>"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    names: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, file, "exec"), names)
-    if interprets():
-        names["libdevice"] = _libdevice_in_numpy()
-    return names[name]
-
-
-def build_failure(kernel: Kernel, device: Any) -> str | None:
-    """Why the kernel cannot be built for the device, or None if it can."""
-    if not (interprets() or is_nvidia(device)):
+def misfit(kernel: Kernel, device: Any) -> str:
+    """Why the kernel cannot be built for the device. It is empty if it can."""
+    if not has_kernels(device):
         return f"Triton needs an NVIDIA GPU, and this runs on {device.device_kind}"
-    return _try_to_build(kernel, device)
+    return "" if is_interpreted(device) else building.build(kernel, Limits.of(device)).failure
+
+
+def failure(kernel: Kernel, device: Any) -> str:
+    """As `misfit`, and then the kernel is launched on scratch data.
+
+    The card first sees a kernel at its launch, and a run would have given up its state by then.
+    """
+    return misfit(kernel, device) or _launch_failure(kernel, device)
 
 
 @functools.lru_cache(maxsize=1024)
-def _try_to_build(kernel: Kernel, device: Any) -> str | None:
+def _launch_failure(kernel: Kernel, device: Any) -> str:
+    if is_interpreted(device):  # It is slow, and refuses nothing for the size of a grid.
+        kernel = dataclasses.replace(kernel, programs=1)
+
+    def on_ones() -> list[Array]:
+        return launch(kernel, [jnp.ones(*buffer) for buffer in kernel.inputs], device)
+
     try:
-        function(kernel.source, kernel.name)
-        if not interprets():
+        with wide_types():
             place = jax.sharding.make_single_device_sharding(device)
-            inputs = [jax.ShapeDtypeStruct(*buffer, sharding=place) for buffer in kernel.inputs]
-            jax.jit(functools.partial(launch, kernel), out_shardings=place).lower(inputs).compile()
-    except ImportError as error:
-        return f"{error}; install opcompiler[triton]"
+            lowered = jax.jit(on_ones, out_shardings=place).lower()
+            compiled = lowered.compile(cards.compiler_options(device))
+            if not cards.stood_for(device):
+                with jax.ensure_compile_time_eval():  # Kernels are chosen during a trace.
+                    jax.block_until_ready(compiled())
     except Exception as error:
-        return first_line(error)
-    return None
+        return building.reason_for(error)
+    return ""
 
 
-def launch(kernel: Kernel, inputs: Sequence[Array]) -> list[Array]:
+def launch(kernel: Kernel, inputs: Sequence[Array], device: Any) -> list[Array]:
     outputs = [jax.ShapeDtypeStruct(*buffer) for buffer in kernel.outputs]
-    if interprets():
-        return list(jax.pure_callback(functools.partial(interpret, kernel), outputs, *inputs))
-    import jax_triton  # Before 0.4 it cannot be imported without a GPU.
+    if is_interpreted(device):
+        building.function(kernel.code, kernel.name)  # Its errors are clearer here.
+        on_the_host = functools.partial(interpreting.interpret, kernel)
+        return list(jax.pure_callback(on_the_host, outputs, *inputs))
+    import jax_triton  # Before 0.4 it cannot be imported without JAX's CUDA plugin.
 
     if "out_type" in inspect.signature(jax_triton.triton_call).parameters:
         settings: dict[str, Any] = {"out_type": outputs, "backend_options": OPTIONS}
@@ -79,52 +76,18 @@ def launch(kernel: Kernel, inputs: Sequence[Array]) -> list[Array]:
         settings = {"out_shape": outputs, **OPTIONS}
     results = jax_triton.triton_call(
         *inputs,
-        kernel=function(kernel.source, kernel.name),
+        kernel=building.function(kernel.code, kernel.name),
         name=kernel.name,
         grid=kernel.programs,
         num_warps=kernel.warps,
+        compute_capability=Limits.of(device).capability,  # It would ask GPU 0.
         **settings,
         **dict(kernel.constants),
     )
     return list(results)
 
 
-def interpret(kernel: Kernel, *inputs: Any) -> list[HostArray]:
-    """Runs a kernel on the host. Outputs start out full of ones, so that a missed element shows."""
-    outputs = [np.ones(shape, dtype) for shape, dtype in kernel.outputs]
-    run_interpreter(kernel, [*(np.require(x, requirements="C") for x in inputs), *outputs])
-    return outputs
-
-
-def run_interpreter(kernel: Kernel, arrays: Sequence[HostArray]) -> None:
-    import triton.language as tl
-
-    def pointer(x: HostArray) -> Any:
-        kind = tl.pointer_type(getattr(tl, DTYPES[x.dtype.name].removeprefix("tl.")))
-        return _tensor(np.array([x.ctypes.data], np.uint64), kind)
-
-    with _interpreting, np.errstate(all="ignore"):
-        grid = function(kernel.source, kernel.name)[(kernel.programs,)]
-        grid(*map(pointer, arrays), **dict(kernel.constants))
-
-
-def _tensor(data: HostArray, kind: Any) -> Any:
-    import triton.language as tl
-    from triton.runtime.interpreter import TensorHandle
-
-    return tl.tensor(TensorHandle(data, kind.scalar), kind)
-
-
-def _libdevice_in_numpy() -> Any:
-    """The interpreter has no libdevice."""
-    import triton.language as tl
-
-    def lifted(maths: Any, *operands: Any) -> Any:
-        given = (x.handle.data if isinstance(x, tl.tensor) else np.float32(x) for x in operands)
-        data = np.asarray(maths(*given), np.float32)
-        scalar = not any(getattr(x, "shape", ()) for x in operands)
-        return _tensor(data, tl.float32 if scalar else tl.block_type(tl.float32, list(data.shape)))
-
-    names = "acos asin atan cos cosh expm1 log1p pow sin sinh tan tanh"
-    table = {name: getattr(np, name) for name in names.split()} | {"erfc": np.vectorize(math.erfc)}
-    return types.SimpleNamespace(**{k: functools.partial(lifted, x) for k, x in table.items()})
+def results(kernel: Kernel, inputs: Sequence[Array], types: Sequence[Any], device: Any) -> Any:
+    """Launches a kernel, and finishes its sums, so that the results have the `types`."""
+    pairs = zip(launch(kernel, inputs, device), types, strict=True)
+    return [x if x.ndim == kind.ndim else x.sum(0).astype(kind.dtype) for x, kind in pairs]

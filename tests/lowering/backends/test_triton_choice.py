@@ -1,6 +1,8 @@
 """Which engine runs, what the user is told, and what stays the same when kernels do."""
 
 import ast
+import contextlib
+import functools
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ from helpers import assert_close, floats, noise, run, start, variable
 
 import opcompiler as oc
 from opcompiler import layers
-from opcompiler.lowering.backends.triton import choosing, runtime
+from opcompiler.lowering.backends.triton import building, interpreting, runtime
 
 FEED = {"x": noise(4, 10), "label": np.array([0, 9, 3, 3])}
 
@@ -26,8 +28,15 @@ def loss_and_gradient():
 def launches(monkeypatch):
     """The names of the kernels that were put into compiled code."""
     seen, launch = [], runtime.launch
-    monkeypatch.setattr(runtime, "launch", lambda k, x: seen.append(k.name) or launch(k, x))
+    monkeypatch.setattr(runtime, "launch", lambda k, *x: seen.append(k.name) or launch(k, *x))
     return seen
+
+
+@pytest.fixture
+def untried(monkeypatch):
+    """What earlier tests have found of each kernel is set aside."""
+    for module, name in (runtime, "_launch_failure"), (building, "build"):
+        monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
 
 
 def test_no_kernel_runs_unasked_and_the_reason_is_given(launches):
@@ -35,23 +44,19 @@ def test_no_kernel_runs_unasked_and_the_reason_is_given(launches):
     run(fetches, **FEED)
     (choice,) = oc.Executor().kernels(feed=FEED, fetch_list=fetches)
     assert (choice.engine, launches) == ("xla", [])
-    assert choice.reason.endswith(("not an NVIDIA GPU", "not been measured to win on a card"))
+    assert choice.reason == "it has not been tuned on this card"
     assert {"cross_entropy/oc.pick#1", "gradient of cross_entropy/oc.pick#1"} < set(choice.ops)
 
 
 @pytest.mark.parametrize(
-    ("options", "winners", "reason"),
+    ("options", "reason"),
     [
-        ({}, {"rows"}, "it is known to win"),
-        ({}, {"histogram"}, "this kernel has not been measured to win on a card"),
-        ({"kernels": "xla"}, {"rows"}, "XLA was asked for"),
-        ({"tuned": False}, {"rows"}, "XLA was asked for"),
-        ({"kernels": "triton"}, set(), "Triton was asked for"),
+        ({"kernels": "xla"}, "XLA was asked for"),
+        ({"tuned": False}, "XLA was asked for"),
+        ({"kernels": "triton"}, "Triton was asked for"),
     ],
 )
-def test_the_choice_on_a_card(options, winners, reason, with_kernels, launches, monkeypatch):
-    monkeypatch.setattr(runtime, "is_nvidia", lambda device: True)
-    monkeypatch.setattr(choosing, "KNOWN_TO_WIN", winners)
+def test_the_choice_on_a_card(options, reason, with_kernels, launches):
     fetches, executor = loss_and_gradient(), oc.Executor(**options)
     executor.run(feed=FEED, fetch_list=fetches)
     ran = set(launches)
@@ -60,12 +65,11 @@ def test_the_choice_on_a_card(options, winners, reason, with_kernels, launches, 
     assert ran == ({choice.kernel} if choice.engine == "triton" else set())
 
 
-def test_kernels_that_cannot_be_built_leave_xla_and_one_warning(monkeypatch):
+def test_kernels_that_cannot_be_built_leave_xla_and_one_warning(monkeypatch, untried):
     def refuse(source, name):
         raise RuntimeError("out of shared memory")
 
-    monkeypatch.setattr(runtime, "function", refuse)
-    monkeypatch.setattr(runtime, "_try_to_build", runtime._try_to_build.__wrapped__)
+    monkeypatch.setattr(building, "function", refuse)
     fetches = loss_and_gradient()
     fetches.append(layers.histogram(fetches[1]))
     executor, fewer = oc.Executor(kernels="triton"), {k: x[:3] for k, x in FEED.items()}
@@ -77,10 +81,56 @@ def test_kernels_that_cannot_be_built_leave_xla_and_one_warning(monkeypatch):
     assert {choice[2:] for choice in choices} == {("xla", "RuntimeError: out of shared memory")}
 
 
+def watch_the_interpreter(monkeypatch, fails):
+    """A list of the kernels that it runs, each with whether its operands were a run's."""
+    seen, interpret = [], interpreting.interpret
+
+    def watched(kernel, *inputs):
+        name = kernel.name, kernel.configuration
+        seen.append((name, any((np.asarray(x) != 1).any() for x in inputs)))
+        if fails(name):
+            raise RuntimeError("too many resources requested for launch")
+        return interpret(kernel, *inputs)
+
+    monkeypatch.setattr(interpreting, "interpret", watched)
+    return seen
+
+
+@pytest.mark.skipif(not building.interprets(), reason="it watches the interpreter")
+@pytest.mark.parametrize("failing", ["no", "the first", "every"])
+def test_a_kernel_is_launched_on_scratch_data_before_it_sees_state(failing, monkeypatch, untried):
+    table = layers.create_parameter([160, 128], "float32", name="table")  # Enough to be donated.
+    loss = oc.losses.cross_entropy(table, oc.data("label", [160], "int64"))
+    oc.optimizer.SGD(100.0).minimize(loss)
+    start()
+    label, before = np.arange(160) % 128, np.array(oc.global_scope()["table"])
+    fails = {
+        "no": lambda kernel: False,
+        "the first": lambda kernel: kernel == seen[0][0],
+        "every": lambda kernel: True,
+    }
+    seen = watch_the_interpreter(monkeypatch, fails[failing])
+    warning = pytest.warns(RuntimeWarning, match="XLA runs in place of the Triton kernel rows_")
+    with warning if failing == "every" else contextlib.nullcontext():
+        oc.Executor(kernels="triton").run(None, {"label": label}, [loss])
+
+    real = [kernel for kernel, is_real in seen if is_real]
+    assert bool(real) == (failing != "every")
+    for kernel in real:
+        assert seen.index((kernel, False)) < seen.index((kernel, True))
+        assert not fails[failing](kernel)
+    assert len(set(seen)) == len(seen)
+    softmax = np.exp(before) / np.exp(before).sum(1, keepdims=True)
+    assert_close(oc.global_scope()["table"], before - 100 * (softmax - np.eye(128)[label]) / 160)
+
+
 def test_asking_for_triton_on_a_cpu(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET")
+    fetches = loss_and_gradient()
     with pytest.warns(RuntimeWarning, match="needs an NVIDIA GPU"):
-        oc.Executor(oc.CPUPlace(), kernels="triton").run(None, FEED, loss_and_gradient())
+        oc.Executor(oc.CPUPlace(), kernels="triton").run(None, FEED, fetches)
+    (choice,) = oc.Executor(oc.CPUPlace()).kernels(None, FEED, fetches)
+    assert choice.reason == "this is not an NVIDIA GPU"
     with pytest.raises(oc.Error, match=r"kernels is 'Triton' \(did you mean 'triton'"):
         oc.Executor(kernels="Triton")
 

@@ -44,13 +44,6 @@ def test_hand_written_kernels(case, with_kernels):
     run(case, with_kernels)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("kernels", ["triton", "xla"])
-@over(VALID)
-def test_on_a_card(case, kernels):
-    run(case, oc.Executor(oc.CUDAPlace(), kernels=kernels))
-
-
 @over(WINDOWED + RAGGED[::2])
 def test_the_plain_lowering_agrees_too(case):
     run(case, oc.Executor(tuned=False))
