@@ -34,8 +34,8 @@ class Settings:
     tiny: bool
     tune: bool
 
-    def size(self, full):
-        return min(full, 6) if self.tiny else full
+    def size(self, full, tiny=6):
+        return min(full, tiny) if self.tiny else full
 
 
 @dataclasses.dataclass
@@ -179,7 +179,7 @@ def measure(name, settings):
     else:
         with oc.program_guard(program := oc.Program()):
             work = getattr(gpu_work, name)(settings.size)
-        if settings.tune and work.target:
+        if settings.tune and (name == "smoothed_cross_entropy" if settings.tiny else work.target):
             tuning = str(oc.tune(program, work.feed, work.fetches)).rpartition(" Recorded in")[0]
     sides = {
         "jit": in_jax(program, work, tuned=False),

@@ -82,14 +82,15 @@ def histogram(size):
 
 
 def correlation(size):
-    shape = size(8), size(256), size(48), size(64)
-    cotangent = normal(shape[0], 81, *shape[2:])
+    shape, reach = (size(8, 1), size(256, 2), size(48), size(64)), size(4, 1)
+    side = 2 * reach + 1
+    cotangent = normal(shape[0], side**2, *shape[2:])
     feed, a, b, weights = declare(a=normal(*shape), b=normal(*shape), weights=cotangent)
-    loss = layers.reduce_sum(layers.correlation(a, b, 4, 1, 4, 1, 1) * weights)
+    loss = layers.reduce_sum(layers.correlation(a, b, reach, 1, reach, 1, 1) * weights)
 
     def in_torch(torch, a, b, weights):
-        b, (height, width) = torch.nn.functional.pad(b, [4] * 4), shape[2:]
-        shifted = (b[..., i : i + height, j : j + width] for i in range(9) for j in range(9))
+        b, (height, width) = torch.nn.functional.pad(b, [reach] * 4), shape[2:]
+        shifted = (b[..., i : i + height, j : j + width] for i in range(side) for j in range(side))
         return (torch.stack([(a * x).mean(1) for x in shifted], 1) * weights).sum()
 
     return Work([loss, *oc.gradients(loss, [a, b])], feed, in_torch, ("a", "b"), 6)

@@ -36,7 +36,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--rehearse",
         action="store_true",
-        help="Run only one case of each test that needs a GPU, with the CPU in its place.",
+        help="Run only one case of each light test that needs a GPU, with the CPU in its place.",
     )
 
 
@@ -65,13 +65,16 @@ def pytest_collection_modifyitems(config, items):
     If it is set, it also picks the third of the cases of a sampled test that run.
     """
     seed, kept, left = os.environ.get("OPCOMPILER_SAMPLE", ""), [], []
+    if config.getoption("--rehearse"):
+        light = (
+            x for x in items if x.get_closest_marker("gpu") and not x.get_closest_marker("heavy")
+        )
+        items[:] = {x.function: x for x in reversed(list(light))}.values()
     for item in items:
         lot = int.from_bytes(hashlib.sha256(f"{seed}{item.nodeid}".encode()).digest())
         if hasattr(item, "callspec") and lot % 16:
             item.add_marker("heavy")
         (left if seed and item.get_closest_marker("sampled") and lot % 3 else kept).append(item)
-    if config.getoption("--rehearse"):
-        kept = list({x.function: x for x in reversed(kept) if x.get_closest_marker("gpu")}.values())
     config.hook.pytest_deselected(items=left)
     items[:] = kept
 

@@ -28,7 +28,8 @@ def test_one_report_has_what_failed_crashed_hung_and_passed(tmp_path):
         script("crashes", "import os; print('| a row |', flush=True); os.abort()"),
         good := script("passes", "print('| the last row |')"),
     ]
-    assert not gpu.run_all(parts, 600, "# Title", path := tmp_path / "report.md")
+    path = tmp_path / "report.md"
+    assert not gpu.run_all(parts, 600, "# Title", path)
     rows = [x.split(" | ")[::2] for x in path.read_text().splitlines()[4:9]]
     assert rows == [
         ["| hangs", "ran out of time |"],

@@ -90,7 +90,7 @@ def gpu_work(monkeypatch):
     ],
 )
 def test_the_benchmarks_kernels_at_their_real_sizes(name, gpu_work):
-    work = getattr(gpu_work, name)(lambda size: size)
+    work = getattr(gpu_work, name)(lambda size, tiny=None: size)
     assert_every_kernel_is_used(work.fetches, work.feed)
 
 
