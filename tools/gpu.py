@@ -93,7 +93,6 @@ def _finish(command: list[str], seconds: float, out: Path, errors: Path) -> int 
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         return process.wait(seconds)
@@ -164,6 +163,7 @@ def main() -> int:
     parser.add_argument("--output", type=Path, default=Path("gpu-report.md"))
     parser.add_argument("--tiny", action="store_true", help="rehearse on a CPU, at tiny sizes")
     args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Parts would inherit "ignore".
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Many processes share the card.
     os.environ["TRITON_INTERPRET"] = "1" if args.tiny else "0"
     if args.tiny:

@@ -8,7 +8,7 @@ import row_programs
 from helpers import apply, noise, variable
 
 import opcompiler as oc
-from opcompiler import layers
+from opcompiler import fluid, layers
 from opcompiler.lowering.runtime import inspection
 
 NAN, INF = np.nan, np.inf
@@ -90,6 +90,11 @@ def every_primitive():
     return [y, *oc.gradients(y, x)], feed
 
 
+def floored_quotients():
+    feed, x, y = declare(x=np.arange(1, 61, dtype="f").reshape(6, 10), y=np.float32([41, 3] * 5))
+    return [fluid.layers.floor(x * y / y)], feed
+
+
 def histogram(dtype, bins, low, high):
     x = np.concatenate([noise(5000).round(1), [low, high], [NAN, INF] * (low != high)])
     feed, x = declare(x=x.astype(dtype))
@@ -117,6 +122,7 @@ ONE_KERNEL = {
     "cross entropy, float16, long rows": lambda: cross_entropy(2, 8193, "float16"),
     "cross entropy, 256k classes": lambda: cross_entropy(2, 256_001, BF16),
     "normalised hinge": normalised_hinge,
+    "floored quotients": floored_quotients,
     "layer norm": lambda: layer_norm(37, 4, 25),
     "layer norm, several tiles to a program": lambda: layer_norm(515, 1025),
     **{f"pick, {how}": lambda how=how: pick(how) for how in PICKS},

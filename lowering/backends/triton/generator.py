@@ -38,6 +38,7 @@ from triton.language.extra import libdevice
 
 _MOST_PARTS = 512  # Of a column's sum.
 _NEUTRAL = {"add": 0, "add_any": 0, "mul": 1}
+_SHORT_NAMES = {"convert_element_type": "cast", "select_n": "where", "add_any": "add", "jit": "div"}
 _LABEL = re.compile(r"(?:[^/()]+/)*[^/()]+#\d+")
 
 
@@ -280,9 +281,7 @@ class _Writer:
         self.label = label
 
     def assign(self, kind: str, expression: str) -> str:
-        kind = {"convert_element_type": "cast", "select_n": "where", "add_any": "add"}.get(
-            kind, kind
-        )
+        kind = _SHORT_NAMES.get(kind, kind)
         name = f"{kind}_{next(self.counters[kind])}"
         self.line(f"{name} = {expression}")
         return name

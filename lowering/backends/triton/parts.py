@@ -58,7 +58,9 @@ class Part:
 
 class Division:
     def __init__(self, closed: Any, marks: Marks) -> None:
-        self._closed = canonical(closed, whole=lambda eqn: marks.offer(eqn) is not None)
+        self._closed = canonical(
+            closed, whole=lambda x: jaxprs.is_division(x) or bool(marks.offer(x))
+        )
         self.graph = Graph(self._closed.jaxpr)
         steps = partition(self.graph)
         worthwhile = set(_worthwhile(steps))

@@ -7,6 +7,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from opcompiler.ir.dtypes import DType, is_floating
+from opcompiler.lowering.tracing.jaxprs import is_division
 from opcompiler.lowering.tracing.primitives import known
 
 DTYPES = {
@@ -124,6 +125,8 @@ def elementwise(eqn: JaxprEqn) -> str | None:
         return None
     name, dtype = eqn.primitive.name, aval(eqn.outvars[0]).dtype
     given = [aval(atom).dtype for atom in eqn.invars]
+    if is_division(eqn):  # Triton's `/`, like XLA's, is off by up to two units in the last place.
+        return rounded("tl.div_rn({0}, {1})", dtype)
     if name == "iota":
         return f"({{0}}).to({held_as(dtype)})"
     if known(eqn).keeps_order:  # No element changes, and Triton broadcasts by itself.

@@ -92,6 +92,7 @@ def gpu_work(monkeypatch):
 def test_the_benchmarks_kernels_at_their_real_sizes(name, gpu_work):
     work = getattr(gpu_work, name)(lambda size, tiny=None: size)
     assert_every_kernel_is_used(work.fetches, work.feed)
+    assert len(offers_of(work.fetches, work.feed)) == (4 if name == "correlation" else 1)
 
 
 def wide_layer_norm(rows, width, dtype):
@@ -120,6 +121,7 @@ DEMANDING = {
     "the largest cloud": largest_cloud,
     "the most bins": most_bins,
     "every primitive": PROGRAMS["every primitive"],
+    "floored quotients": PROGRAMS["floored quotients"],
     "picks by label": PROGRAMS["pick, by row numbers"],
 }
 
@@ -217,6 +219,22 @@ def test_public_models(name, models):
     program = oc.compile(model.program, model.fetch_names)
     for target in CARDS:
         assert "__cudnn$conv" in summary(program.hlo(feed, target=target))["Library calls"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["c2_small/predict_net.pb", "pir/recurrent.json", "control_flow/loops26.pdmodel"],
+)
+def test_saved_models(name):
+    path = DATA / name
+    model = oc.load(path)
+    case = np.load(
+        path.with_name("case.npz") if name.startswith("c2") else path.with_suffix(".npz")
+    )
+    feed = {x: case[next(k for k in case if k.split("/")[-1] == x)] for x in model.feed_names}
+    program = oc.compile(model.program, model.fetch_names)
+    for target in CARDS:
+        assert summary(program.hlo(feed, target=target))["Fusions"] != "none"
 
 
 def test_a_training_step_with_random_numbers():

@@ -102,6 +102,14 @@ def test_a_nan_survives_a_maximum(width, with_kernels):
     np.testing.assert_array_equal(results, [feed["x"].max(1), feed["x"].min(1)])
 
 
+def test_an_exact_division_stays_exact_inside_a_kernel(with_kernels):
+    fetches, feed = PROGRAMS["floored quotients"]()
+    (offer,) = offers_of(fetches, feed)
+    assert offer.kernels[0].code.count("tl.div_rn(") == 1
+    executor = oc.Executor(kernels="triton", tuned=False)  # The CPU's lowering has no such call.
+    np.testing.assert_array_equal(executor.run(None, feed, fetches)[0], feed["x"])
+
+
 def test_half_precision_is_summed_in_float32(with_kernels):
     feed, x = declare(x=np.full((2, 3000), 1, BF16))
     y = user_op(lambda x: jax.lax.reduce_sum(x * x, [1]), x)
