@@ -180,6 +180,7 @@ def _operator(op: Operator) -> dict[str, Any]:
 
 
 def hlo(
+    context: typer.Context,
     model: ModelPath,
     weights: Weights = None,
     signature: Signature = None,
@@ -188,21 +189,21 @@ def hlo(
     shape: Shapes = None,
     fetch: Fetches = None,
     stage: Annotated[
-        Stage | None,
-        typer.Option(help="How far to compile: by default stablehlo, or optimized for a target."),
-    ] = None,
+        Stage, typer.Option(help="How far to compile. For a target, optimized is the default.")
+    ] = Stage.stablehlo,
     target: Target = None,
     kernels: Kernels = KernelMode.auto,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write.")] = None,
     json: Json = False,
 ) -> None:
     """Print a saved model's HLO, in which each instruction names its op."""
+    if target and (source := context.get_parameter_source("stage")) and source.name == "DEFAULT":
+        stage = Stage.optimized
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
         compiled = compile(loaded.program, fetch or loaded.fetch_names, kernels=kernels.value)
         given = with_zeros(loaded, read_feed(loaded, feed, shape), compiled.feed_names)
         now("Compiling")
-        stage = stage or (Stage.stablehlo if target is None else Stage.optimized)
         text = compiled.hlo(given, stage.value, target=target)
     if output is None:
         report(json, {"stage": stage, "text": text}, text)

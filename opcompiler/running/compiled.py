@@ -81,18 +81,16 @@ class Compiled:
         return self._runner(feed, self._options.pure()).call(state, feed)
 
     def hlo(
-        self, feed: feeds.Feed, stage: hlo.Stage | None = None, *, target: str | None = None
+        self, feed: feeds.Feed, stage: hlo.Stage = "stablehlo", *, target: str | None = None
     ) -> str:
         """The "stablehlo", "hlo" or "optimized" HLO for a feed of arrays or `ShapeDtypeStruct`s.
 
         It is the code that an Executor runs. "triton" gives the source of every kernel that the
-        program has for a GPU, on any machine. The default is "stablehlo".
+        program has for a GPU, on any machine.
 
-        `target` is a card to compile for, which need not be here: "a100", "h100" or "rtx4090". The
-        default stage is then "optimized", with a summary at its end.
+        `target` is a card to compile for, which need not be here: "a100", "h100" or "rtx4090". A
+        summary then follows the optimized HLO.
         """
-        if stage is None:
-            stage = "stablehlo" if target is None else "optimized"
         if stage not in (stages := typing.get_args(hlo.Stage)):
             hint = suggestion(str(stage), stages)
             raise InvalidValueError(f"no stage {stage!r}{hint}; the stages are {list(stages)}")

@@ -1,17 +1,13 @@
 """The examples in the README and the docs run, and what they list is what exists."""
 
 import re
-import shlex
-import subprocess
-import sys
 
+import examples
 import generate
 import pytest
-import typer.testing
 from paths import ROOT
 
 import opcompiler as oc
-from opcompiler import cli
 from opcompiler.lowering.backends import pipeline as backends
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.ops.dialects import CAFFE2, PADDLE, TF
@@ -19,24 +15,12 @@ from opcompiler.lowering.planning import pipeline as planning
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text("utf-8")]
+WITH_EXAMPLES.remove(ROOT / "docs" / "targets.md")  # test_targets.py runs it.
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch, own_registry):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPCOMPILER_CACHE", str(tmp_path / "cache"))
-    text, names = page.read_text("utf-8"), {}
-    for source in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        if script := re.match(r"# (\w+\.py)\n", source):
-            (tmp_path / script[1]).write_text(source)
-        else:
-            exec(compile(source, page.name, "exec"), names)
-    for line in re.findall(r"^opcompiler (.*)", text, re.MULTILINE):
-        if line.startswith("python "):  # It changes the process that it runs in.
-            subprocess.run([sys.executable, "-m", "opcompiler", *shlex.split(line)], check=True)
-            continue
-        result = typer.testing.CliRunner().invoke(cli.app, shlex.split(line))
-        assert result.exit_code == 0, (line, result.exception)
+    examples.run(page, tmp_path, monkeypatch)
 
 
 def test_links_lead_somewhere():

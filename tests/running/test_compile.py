@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import subprocess
 import sys
@@ -195,3 +196,13 @@ def test_a_users_op_may_use_jaxs_higher_order_functions(function, slope):
     assert_close(compiled.fn({}, feed)[0], [[2, 4], [slope, slope]])
     assert all("doubled#0" in compiled.hlo(feed, stage) for stage in ("stablehlo", "hlo"))
     assert "doubled#0" in compile(y).hlo(feed)
+
+
+def test_a_target_is_refused_by_name_or_for_want_of_the_compiler():
+    y = layers.relu(oc.data("x", [1]))
+    compiled = oc.compile(y.block.program, y)
+    with pytest.raises(oc.Error, match=r"no target 'h200'; the targets are \['a100', 'h100'"):
+        compiled.hlo({"x": [1]}, target="h200")
+    if not importlib.util.find_spec("jax_plugins"):
+        with pytest.raises(oc.Error, match="install the extra cuda-compile"):
+            compiled.hlo({"x": [1]}, target="h100")

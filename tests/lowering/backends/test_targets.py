@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 
+import examples
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -46,7 +47,7 @@ def assert_every_kernel_is_used(fetches, feed):
     """The whole program compiles with them, for each card."""
     program = compiled(fetches, kernels="triton")
     for target, (_, shared_memory) in PUBLISHED.items():
-        text = program.hlo(feed, target=target)
+        text = program.hlo(feed, "optimized", target=target)
         count, *_ = (kernels := summary(text)["Triton kernels"]).split()
         assert text.count('custom_call_target="triton_kernel_call') == int(count) > 0, kernels
         for size in re.findall(r"([\d.]+) KB of shared memory", kernels):
@@ -63,7 +64,7 @@ def test_every_op(case):
     program, feed, expected = build(case)
     function = oc.compile(program, list(expected))
     for target in CARDS:
-        assert re.search("^ENTRY ", function.hlo(feed, target=target), re.MULTILINE)
+        assert re.search("^ENTRY ", function.hlo(feed, "optimized", target=target), re.MULTILINE)
 
 
 # Kernels.
@@ -156,7 +157,8 @@ def test_a_kernel_steps_down_until_it_fits_the_card(monkeypatch):
     )
     program = compiled(fetches, kernels="triton")
     kernels = {
-        x: summary(program.hlo(feed, target=x))["Triton kernels"] for x in ("h100", "rtx4090")
+        x: summary(program.hlo(feed, "optimized", target=x))["Triton kernels"]
+        for x in ("h100", "rtx4090")
     }
     assert "in 5 stages" in kernels["h100"]
     assert "stages" not in kernels["rtx4090"]
@@ -174,7 +176,7 @@ def test_a_kernel_that_spills_in_every_configuration_is_left_to_xla():
     oc.register_op("own", inputs=["X"], outputs=["Out"])(function)
     y = xs[0].block.emit("own", {"X": xs})
     feed = {x.name: jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs}
-    text = compiled([y], kernels="triton").hlo(feed, target="h100")
+    text = compiled([y], kernels="triton").hlo(feed, "optimized", target="h100")
     assert re.search(
         r"XLA runs in its place, as each of its threads spills \d+", str(summary(text))
     )
@@ -186,7 +188,8 @@ def test_the_ptx_is_of_a_version_that_jaxs_assembler_takes(tmp_path):
         import jax, opcompiler as oc
         y = oc.layers.softmax(oc.data("x", [8, 8]))
         feed = {"x": jax.ShapeDtypeStruct((8, 8), "float32")}
-        print(oc.compile(y.block.program, y, kernels="triton").hlo(feed, target="h100"))
+        compiled = oc.compile(y.block.program, y, kernels="triton")
+        print(compiled.hlo(feed, "optimized", target="h100"))
     """
     environment = {k: x for k, x in os.environ.items() if not k.startswith(("TRITON", "JAX"))}
     environment["JAX_TRITON_DUMP_DIR"] = str(tmp_path)
@@ -218,7 +221,10 @@ def test_public_models(name, models):
     model = oc.load(models / name / about["path"])
     program = oc.compile(model.program, model.fetch_names)
     for target in CARDS:
-        assert "__cudnn$conv" in summary(program.hlo(feed, target=target))["Library calls"]
+        assert (
+            "__cudnn$conv"
+            in summary(program.hlo(feed, "optimized", target=target))["Library calls"]
+        )
 
 
 @pytest.mark.parametrize(
@@ -234,7 +240,7 @@ def test_saved_models(name):
     feed = {x: case[next(k for k in case if k.split("/")[-1] == x)] for x in model.feed_names}
     program = oc.compile(model.program, model.fetch_names)
     for target in CARDS:
-        assert summary(program.hlo(feed, target=target))["Fusions"] != "none"
+        assert summary(program.hlo(feed, "optimized", target=target))["Fusions"] != "none"
 
 
 def test_a_training_step_with_random_numbers():
@@ -245,7 +251,7 @@ def test_a_training_step_with_random_numbers():
     oc.optimizer.Adam(0.1).minimize(loss)
     feed = {"image": noise(32, 8, 16, 16), "label": np.zeros(32, "int64")}
     for target in CARDS:
-        found = summary(compiled([loss]).hlo(feed, target=target))
+        found = summary(compiled([loss]).hlo(feed, "optimized", target=target))
         assert "convBackwardFilter" in found["Library calls"]
         assert "registers" in found["Triton kernels"]
         assert "it runs" not in found["Triton kernels"]
@@ -254,7 +260,7 @@ def test_a_training_step_with_random_numbers():
 def test_the_summary_counts_fusions_and_memory():
     y = layers.tanh(oc.data("x", [None, 1024]) * 2)
     feed = {"x": jax.ShapeDtypeStruct((2**22, 1024), "float32")}  # 16 GB
-    text = compiled([y]).hlo(feed, target="h100")
+    text = compiled([y]).hlo(feed, "optimized", target="h100")
     assert text.startswith("HloModule")
     assert "tanh#1" in text
     assert "// Compiled for NVIDIA H100 SXM (sm_90)" in text
@@ -262,7 +268,7 @@ def test_the_summary_counts_fusions_and_memory():
     assert summary(text)["Library calls"] == "none"
     memory = "32.0 GB (inputs 16.0 GB, outputs 16.0 GB, temporaries 0 B)"
     assert summary(text)["Peak memory"] == memory
-    consumer = summary(compiled([y]).hlo(feed, target="rtx4090"))
+    consumer = summary(compiled([y]).hlo(feed, "optimized", target="rtx4090"))
     assert consumer["Peak memory"] == f"{memory}, more than the card's 24.0 GB"
 
 
@@ -281,7 +287,7 @@ def test_stages_before_a_cut_run_here_and_leave_the_scope_alone():
     y = layers.softmax(layers.segment_sum(x, oc.data("ids", [None], "int64")))
     start()
     before, feed = np.array(oc.global_scope()["w"]), {"x": noise(5, 4), "ids": [0, 0, 1, 2, 2]}
-    text = compiled([y], kernels="triton").hlo(feed, target="h100")
+    text = compiled([y], kernels="triton").hlo(feed, "optimized", target="h100")
     assert text.count("HloModule") == 2
     assert "rows_3x4_" in summary(text)["Triton kernels"]
     np.testing.assert_array_equal(oc.global_scope()["w"], before)
@@ -291,7 +297,7 @@ def test_stages_before_a_cut_run_here_and_leave_the_scope_alone():
 def test_a_callback_is_named_as_what_cannot_compile():
     y = user_op(lambda x: jax.pure_callback(np.sin, jax.typeof(x), x), oc.data("x", [3]))
     with pytest.raises(oc.Error, match=r"own#0 calls back into Python with pure_callback"):
-        compiled([y]).hlo({"x": noise(3)}, target="h100")
+        compiled([y]).hlo({"x": noise(3)}, "optimized", target="h100")
 
 
 def test_the_command_line_and_the_explorer(tmp_path):
@@ -312,13 +318,17 @@ def test_the_command_line_and_the_explorer(tmp_path):
         oc.explore(layers.relu(oc.data("x", [3])).block.program, target="h100", profile=True)
 
 
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    examples.run(paths.ROOT / "docs" / "targets.md", tmp_path, monkeypatch)
+
+
 def test_a_process_in_which_jax_has_turned_the_plugin_down():
     script = """if True:
         import jax
         jax.devices()
         import opcompiler as oc
         y = oc.layers.relu(oc.data("x", [1]))
-        print(oc.compile(y.block.program, y).hlo({"x": [1]}, target="a100"))
+        print(oc.compile(y.block.program, y).hlo({"x": [1]}, "optimized", target="a100"))
     """
     environment = {k: x for k, x in os.environ.items() if not k.startswith("JAX")}
     child = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
