@@ -8,8 +8,8 @@ from opcompiler.explorer.graph import Facts
 from opcompiler.profiling.catalogue import Catalogue, Owner, is_backward
 from opcompiler.profiling.optimized import Module
 
-# A constant can have millions of characters. The page has its first and last 200.
-_LONG_CONSTANT = re.compile(r"(dense<[^>]{200})[^>]{600,}([^>]{200}>)")
+# A constant, or a kernel in binary form, can have millions of characters.
+_DATA = re.compile(r'(?<=dense<)[^>]{1000,}|(?<=backend_config=")(?:[^"\\]|\\.){1000,}')
 _FUNCTION = re.compile(r" *func\.func \w+ @([^(]+)\(")
 _CALL = re.compile(r"\bcall @([^(]+)\(")
 _LOCATION = re.compile(r' loc\((?:"([^"]*)"|unknown)\)$')
@@ -23,7 +23,8 @@ def passes(owners: Collection[Owner]) -> Facts:
 
 
 def line_of(text: str, owners: Collection[Owner]) -> Facts:
-    return {"text": _LONG_CONSTANT.sub(r"\1 … \2", text), **passes(owners)}
+    text = _DATA.sub(lambda data: f"{data[0][:200]} … {data[0][-200:]}", text)
+    return {"text": text, **passes(owners)}
 
 
 def stablehlo(text: str, catalogue: Catalogue) -> list[Facts]:

@@ -19,10 +19,10 @@ _AFTER_CALLS = re.compile(r", (?:metadata|backend_config|control-predecessors)="
 _TARGET = re.compile(r'custom_call_target="([^"]*)"')
 _LIBRARY = re.compile(r"__(cublas|cudnn)\$(.*)")
 _FUSION_KIND = re.compile(r"\bkind=k(\w+)")
-_EMITTER = re.compile(r'"kind":"__([\w$]+)"')
+_EMITTER = re.compile(r'"kind":"__([\w$]+?)(?:.fusion)?"')
 
-_CONTROL = {"while", "conditional", "call"}
-_NO_WORK = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
+_CONTROL = {"while", "conditional", "call", "async"}
+_NO_WORK = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "done"}
 _PRODUCTS = {"dot", "convolution"}
 _MOVES = {"broadcast", "copy", "pad", "reshape", "slice", "transpose"}
 _LIBRARIES = {"cublas": "cuBLAS", "cudnn": "cuDNN"}
@@ -168,12 +168,17 @@ def _instruction(match: re.Match[str], line: int, catalogue: Catalogue) -> Instr
         for bits, sizes in _ARRAY.findall(result)
     ]
     paths = ";".join(_NAME.findall(rest)).split(";")  # XLA joins the names of what it merges.
+    # Asynchronous work is two instructions. The first stands for it.
+    opcode = "done" if opcode.endswith("-done") else opcode.removesuffix("-start")
     target = "".join(_TARGET.findall(rest))
+    is_library = bool(_LIBRARY.match(target))
+    if is_library and len(arrays) > 1:
+        arrays.pop()  # Its scratch memory.
     return Instruction(
         name,
         opcode,
         _kind(opcode, target, rest),
-        opcode in _PRODUCTS or bool(_LIBRARY.match(target)),
+        opcode in _PRODUCTS or is_library,
         line,
         elements=sum(size for size, _ in arrays),
         bytes=sum(size * bits for size, bits in arrays) // 8,
@@ -186,6 +191,8 @@ def _instruction(match: re.Match[str], line: int, catalogue: Catalogue) -> Instr
 def _kind(opcode: str, target: str, attributes: str) -> str:
     if library := _LIBRARY.match(target):
         return f"{_LIBRARIES[library[1]]} call: {library[2].replace('$', ' ')}"
+    if target.startswith("triton_kernel_call"):
+        return "Triton kernel"
     if target:
         return f"library call: {target}"
     if opcode == "fusion" and (kind := _FUSION_KIND.search(attributes)):

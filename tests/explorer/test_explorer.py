@@ -146,7 +146,7 @@ def test_a_tensorflow_graph_that_is_fed_past_an_unknown_op(tmp_path):
 @pytest.mark.heavy
 def test_selecting_goes_both_ways(show, training):
     tab = show(training.html)
-    tab.set_viewport_size({"width": 1920, "height": 1080})
+    tab.set_viewport_size({"width": 1920, "height": 2400})
     toggle(tab, "Ops", "StableHLO", "Triton")
     tab.click("#ops .line:has-text('tanh#2')")
     assert "layers.fc" in texts(tab, "#source .forward")

@@ -22,7 +22,7 @@ def width(tab, pane):
 def test_the_address_names_the_selection(show, deep):
     tab = show(deep.html)
     for name in ("relu#202", "sigmoid#303"):
-        tab.click("#costs .line >> nth=0")
+        tab.keyboard.press("Escape")
         search(tab, name)
     tab.keyboard.press("t")
     shown = in_view(tab, "#optimized .cursor")
@@ -76,9 +76,10 @@ def test_nothing_is_clipped_in_a_narrow_window(show, training):
             tab.click(f"#costs .bar button:text-is('{sheet}')")
             parts = tab.locator("#costs .line > :first-child, :is(.bar, header) button:visible")
             assert parts.evaluate_all(CLIPPED) == []
-    assert "matmul_v2#0" in in_view(tab, "#costs .line > :first-child")
+    names = in_view(tab, "#costs .line > :first-child")
+    assert "#" in names[0]
     scroll(tab, "#costs", left=1000)
-    assert "matmul_v2#0" in in_view(tab, "#costs .line > :first-child")
+    assert in_view(tab, "#costs .line > :first-child") == names
 
 
 def test_panes_start_few_and_can_be_resized(show, training):

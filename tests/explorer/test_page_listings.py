@@ -44,7 +44,7 @@ def test_an_op_leads_to_the_instruction_that_takes_its_time(show, deep):
 def test_a_fusion_comes_into_view(show, deep):
     tab = show(deep.html)
     tab.click("#costs .bar button:text-is('Fusions')")
-    assert re.search("(loop|custom) fusion|dot, not fused", texts(tab, line(0, "#costs")))
+    assert re.search("(loop|custom) fusion|dot, not fused", texts(tab, "#costs .rows"))
     for row in range(7):
         tab.click(line(row, "#costs"))
         name = texts(tab, f"{line(row, '#costs')} > :first-child")
@@ -136,6 +136,14 @@ def test_search_counts_its_matches_from_the_first(show, deep):
     tab.fill("#search", "no such thing")
     tab.keyboard.press("Enter")
     assert texts(tab, "#found") == "No matches"
+
+
+def test_a_kernel_s_long_heading_takes_a_row_for_each_clause(show, training):
+    clauses = ["rows_8x16: grid of 1, 8 warps;", "28 registers, no spills;", "runs, as it won"]
+    triton = [{"text": " ".join(clauses), "heading": True}, {"text": "@triton.jit"}]
+    tab = show(Page(facts_of(training) | {"triton": triton}, 800).html)
+    toggle(tab, "Triton")
+    assert in_view(tab, "#triton .heading") == clauses
 
 
 def test_the_passes(show, training):

@@ -29,11 +29,12 @@ function opSheet() {
 }
 
 function fusionSheet() {
+  const time = { heading: "Time", format: format.seconds, value: (x) => x.seconds ?? 0 };
+  const bytes = { heading: "Bytes", format: format.bytes, value: (x) => x.bytes };
+  const kind = { heading: "Kind", value: (x) => x.kind };
   return sheetOf("Fusions", fusions, [
     { heading: "Fusion", value: fusionName },
-    { heading: "Time", format: format.seconds, value: (x) => x.seconds ?? 0 },
-    { heading: "Kind", value: (x) => x.kind },
-    { heading: "Bytes", format: format.bytes, value: (x) => x.bytes },
+    ...(isTimed ? [time, kind, bytes] : [bytes, kind]),
     { heading: "Ops", value: (x) => ownerNames(x).join(" ") },
   ]);
 }

@@ -165,6 +165,15 @@ class CodeListing extends Listing {
 }
 
 class TritonListing extends CodeListing {
+  /** A kernel's heading is long, so each of its clauses gets a row. */
+  constructor(pane, lines) {
+    const clauses = (line) => line.text.split(/(?<=;) /).map((text) => ({ ...line, text }));
+    super(
+      pane,
+      lines.flatMap((line) => (line.heading ? clauses(line) : line)),
+    );
+  }
+
   get syntax() {
     return PYTHON;
   }

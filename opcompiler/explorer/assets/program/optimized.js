@@ -26,8 +26,10 @@ class OptimizedListing extends CodeListing {
 
   whyAbsent() {
     const chosen = [...selection.ops].map((id) => ops.get(id));
-    const isOnHost = chosen.every((op) => op.engine === 0 || op.cut || ops.get(op.parent)?.cut);
-    const reason = isOnHost ? "The host runs it." : "It needs no work, or XLA merged it away.";
+    const isOnHost = (op) => op && (op.engine === 0 || op.cut || isOnHost(ops.get(op.parent)));
+    let reason = "It needs no work, or XLA merged it away.";
+    if (chosen.every(isOnHost)) reason = "The host runs it.";
+    else if (chosen.every((op) => op.triton)) reason = "It is part of a Triton kernel.";
     return `${super.whyAbsent()} ${reason}`;
   }
 
