@@ -1,7 +1,7 @@
 """Every refusal is an `Error`, and also the built-in exception that a caller would expect."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class Error(Exception):
@@ -57,6 +57,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), by_lower_case)
     meant = next((x for x in nearest if _is_a_slip(name.lower(), x)), None)
     return "" if meant is None else f" (did you mean {by_lower_case[meant]!r}?)"
+
+
+def require_one_of(value: object, known: Collection[str], what: str) -> None:
+    if not isinstance(value, str) or value not in known:
+        hint = suggestion(str(value), known)
+        raise InvalidValueError(f"{what} is {value!r}{hint}, expected one of {list(known)}")
 
 
 def _is_a_slip(typed: str, meant: str) -> bool:

@@ -53,7 +53,7 @@ def to_text(program: Program[Any], *, origins: bool = False) -> str:
             lines.append((f"{_kinds(variable) or 'var'} {declaration(variable)}", variable.origin))
 
     def output(name: str) -> str:
-        return declaration(temporaries.pop(name)) if name in temporaries else _name(name)
+        return declaration(temporaries.pop(name)) if name in temporaries else quoted(name)
 
     for op in block.ops:
         lines += _lines(op, output, "")
@@ -65,28 +65,29 @@ def to_text(program: Program[Any], *, origins: bool = False) -> str:
 
 def op_lines(op: Operator, indent: str = "") -> list[str]:
     """An op and its bodies, with no types."""
-    return [line for line, _ in _lines(op, _name, indent)]
+    return [line for line, _ in _lines(op, quoted, indent)]
 
 
 def _lines(op: Operator, output: Callable[[str], str], indent: str) -> Iterator[tuple[str, str]]:
-    line = f"{indent}{_name(op.type)}{_slots(op.inputs, _name)}"
+    line = f"{indent}{quoted(op.type)}{_slots(op.inputs, quoted)}"
     if op.attrs:
-        line += f" {{{', '.join(f'{_name(k)}={json.dumps(v)}' for k, v in op.attrs.items())}}}"
+        line += f" {{{', '.join(f'{quoted(k)}={json.dumps(v)}' for k, v in op.attrs.items())}}}"
     line += f" -> {_slots(op.outputs, output)}"
     if op.scope:
-        line += f" in {_name(op.scope)}"
+        line += f" in {quoted(op.scope)}"
     if op.training_only:
         line += " training_only"
     yield line, op.origin
     for name, body in op.bodies.items():
-        parameters, results = (", ".join(map(_name, x)) for x in (body.parameters, body.results))
-        yield f"{indent}  body {_name(name)}({parameters}) -> ({results})", ""
+        parameters, results = (", ".join(map(quoted, x)) for x in (body.parameters, body.results))
+        yield f"{indent}  body {quoted(name)}({parameters}) -> ({results})", ""
         for inner in body.ops:
-            yield from _lines(inner, _name, indent + "    ")
+            yield from _lines(inner, quoted, indent + "    ")
         yield f"{indent}  end", ""
 
 
-def _name(name: str) -> str:
+def quoted(name: str) -> str:
+    """The name, as JSON if it has unusual characters."""
     return name if _BARE_NAME.fullmatch(name) else json.dumps(name)
 
 
@@ -95,7 +96,7 @@ def _kinds(variable: Variable) -> str:
 
 
 def declaration(variable: Variable) -> str:
-    text = f"{_name(variable.name)}: {format_type(variable.dtype, variable.shape)}"
+    text = f"{quoted(variable.name)}: {format_type(variable.dtype, variable.shape)}"
     if variable.lod_level:
         text += f" lod_level {variable.lod_level}"
     if variable.stop_gradient:
@@ -109,7 +110,7 @@ def _slots(slots: Slots, write: Callable[[str], str]) -> str:
     def members(names: tuple[str, ...]) -> str:
         return write(names[0]) if len(names) == 1 else f"[{', '.join(map(write, names))}]"
 
-    return f"({', '.join(f'{_name(slot)}={members(names)}' for slot, names in slots.items())})"
+    return f"({', '.join(f'{quoted(slot)}={members(names)}' for slot, names in slots.items())})"
 
 
 def from_text(text: str, program_class: type[P]) -> P:

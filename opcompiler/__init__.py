@@ -35,6 +35,7 @@ from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type, check_variable_and_dtype
 from opcompiler.building.variable import VarDesc, Variable
 from opcompiler.explorer import explore
+from opcompiler.explorer.comparison import diff
 from opcompiler.gradient_stats import GradientStats
 from opcompiler.ir.dtypes import as_dtype as _as_dtype
 from opcompiler.ir.errors import Error, UnsupportedOpError
@@ -96,6 +97,7 @@ __all__ = [
     "debug",
     "default_main_program",
     "default_startup_program",
+    "diff",
     "disable_static",
     "enable_static",
     "explore",

@@ -11,26 +11,38 @@ import jax
 from jax.experimental.layout import Layout
 from jax.experimental.topologies import TopologyDescription
 
-_switching = threading.Lock()
+_switching = threading.RLock()
 
 
-@contextlib.contextmanager
-def partitioning() -> Iterator[None]:
+def partitioning() -> contextlib.AbstractContextManager[None]:
     """Surrounds compiling for a mesh.
 
     Before JAX 0.12.1, Shardy fails on the wide products in Philox, and the older partitioner does
-    not. JAX has only a global switch for that.
+    not.
     """
     if jax.__version_info__ >= (0, 12, 1):
-        yield
-        return
+        return contextlib.nullcontext()
+    return _switched("jax_use_shardy_partitioner", False)
+
+
+def embedded_constants() -> contextlib.AbstractContextManager[None]:
+    """Surrounds tracing and lowering a module that is to stand alone.
+
+    JAX 0.12 makes each large constant a parameter, whose value only JAX knows.
+    """
+    return _switched("jax_embedded_constants_max_bytes", 2**31 - 1)
+
+
+@contextlib.contextmanager
+def _switched(option: str, value: object) -> Iterator[None]:
+    """JAX has only a global switch for these options."""
     with _switching:
-        before = jax.config.values["jax_use_shardy_partitioner"]
-        jax.config.update("jax_use_shardy_partitioner", False)
+        before = jax.config.values[option]
+        jax.config.update(option, value)
         try:
             yield
         finally:
-            jax.config.update("jax_use_shardy_partitioner", before)
+            jax.config.update(option, before)
 
 
 def topology_of(device: Any) -> bytes | None:

@@ -16,7 +16,11 @@ Shapes: TypeAlias = Mapping[str, str | Sequence[int | None]]
 
 @entry_point
 def serialize(
-    runner: Runner, state: Mapping[str, Any], shapes: Shapes, platforms: Sequence[str] | None
+    runner: Runner,
+    state: Mapping[str, Any],
+    shapes: Shapes,
+    platforms: Sequence[str] | None,
+    vjp_order: int,
 ) -> bytearray:
     symbols, weights = jax.export.SymbolicScope(), jax.device_get(state)
     inputs = {
@@ -29,9 +33,9 @@ def serialize(
 
     try:
         exported = jax.export.export(jax.jit(program), platforms=platforms)(inputs)
+        content: bytearray = exported.serialize(vjp_order)
     except (NotImplementedError, ValueError) as error:  # A host callback, for one.
         if isinstance(error, Error):
             raise
         raise InvalidValueError(f"JAX cannot export this: {first_line(error)}") from error
-    content: bytearray = exported.serialize()
     return content

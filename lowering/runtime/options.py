@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from opcompiler.ir.errors import InvalidValueError, suggestion
+from opcompiler.ir.errors import require_one_of
 from opcompiler.lowering.backends import cards
 from opcompiler.lowering.backends.base import Kernels
 from opcompiler.lowering.runtime.buckets import FrozenBuckets
@@ -30,9 +30,7 @@ class Options(NamedTuple):
     @classmethod
     def on(cls, device: Any = None, *, tuned: bool = True, kernels: Kernels = "auto") -> Self:
         """Those of an Executor on a device, by default the best that JAX has."""
-        if kernels not in (modes := typing.get_args(Kernels)):
-            hint = suggestion(str(kernels), modes)
-            raise InvalidValueError(f"kernels is {kernels!r}{hint}, expected one of {list(modes)}")
+        require_one_of(kernels, typing.get_args(Kernels), "kernels")
         device = jax.local_devices()[0] if device is None else device
         if not tuned:
             return cls(device, device, None, "xla" if kernels == "auto" else kernels)

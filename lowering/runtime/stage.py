@@ -160,7 +160,7 @@ class Stages:
             choices=choices,
             verdicts=verdicts,
         )
-        self._passes = pipeline.passes_for(self.target)
+        self.passes = pipeline.passes_for(self.target)
 
     @functools.cached_property
     def function(self) -> Any:
@@ -231,7 +231,7 @@ class Stages:
                 result = stage(position, values, carried)
                 return _sharded(result, placement) if isinstance(placement, OnMesh) else result
 
-            return pipeline.with_passes(placed, self._passes)(values, carried)
+            return pipeline.with_passes(placed, self.passes)(values, carried)
 
         settings: dict[str, Any] = {"donate_argnums": 2} if donate else {}
         if isinstance(placement, jax.Device):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from opcompiler.cli import debug, inspecting, models, ops, python
+from opcompiler.cli import comparing, debug, inspecting, models, ops, python
 from opcompiler.ir.errors import Error
 
 app = typer.Typer(
@@ -22,7 +22,8 @@ app.command()(inspecting.explore)
 app.command()(inspecting.profile)
 app.command()(inspecting.tune)
 app.command()(debug.dump)
-app.command()(debug.diff)
+app.command()(comparing.diff)
+app.command()(comparing.passes)
 app.command()(models.strip)
 app.command()(ops.ops)
 app.command(context_settings=python.PASSING_ON)(python.python)

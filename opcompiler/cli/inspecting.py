@@ -8,30 +8,29 @@ import numpy as np
 import typer
 
 from opcompiler import explorer, profiling
+from opcompiler.cli.feeding import read_feed, subject_of
 from opcompiler.cli.options import (
     Feeds,
     Fetches,
     Json,
     KernelMode,
     Kernels,
+    Lengths,
     ModelPath,
+    Plain,
     Shapes,
     Signature,
     Tags,
     Target,
     Weights,
-    read_feed,
-    with_zeros,
 )
 from opcompiler.cli.output import progress, report
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import is_floating
-from opcompiler.lowering.planning.pipeline import make_plan
 from opcompiler.lowering.runtime.options import Options
-from opcompiler.models.model import Model, load
+from opcompiler.models.model import load
 from opcompiler.profiling import tuning
 from opcompiler.profiling.sources import Sources
-from opcompiler.profiling.subject import Subject
 
 SourceFiles = Annotated[
     list[Path] | None,
@@ -51,9 +50,11 @@ def explore(
     tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
+    lengths: Lengths = None,
     fetch: Fetches = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("page.html"),
     profile: Annotated[bool, typer.Option("--profile", help="Measure times too.")] = False,
+    plain: Plain = False,
     target: Target = None,
     kernels: Kernels = KernelMode.auto,
     source: SourceFiles = None,
@@ -62,8 +63,8 @@ def explore(
     """Write one page with a saved model's ops, HLO, kernels, graph and costs side by side."""
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        options = Options.on(kernels=kernels.value).for_target(target)
-        subject = _subject(loaded, read_feed(loaded, feed, shape), fetch, options)
+        options = Options.on(tuned=not plain, kernels=kernels.value).for_target(target)
+        subject = subject_of(loaded, read_feed(loaded, feed, shape, lengths), fetch, options)
         now("Compiling and measuring" if profile else "Compiling")
         content = explorer.page_of(subject, model.name, _sources(model, source), profile).html
         files.write_atomically(output, content.encode())
@@ -77,6 +78,7 @@ def profile(
     tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
+    lengths: Lengths = None,
     fetch: Fetches = None,
     repeats: Annotated[int, typer.Option(help="How many runs to measure.")] = profiling.REPEATS,
     top: Annotated[int, typer.Option(min=0, help="How many rows to print.")] = 15,
@@ -86,7 +88,7 @@ def profile(
     """Measure the time of each fusion of a saved model, and attribute it to ops."""
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        subject = _subject(loaded, read_feed(loaded, feed, shape), fetch)
+        subject = subject_of(loaded, read_feed(loaded, feed, shape, lengths), fetch)
         now("Compiling and measuring")
         measured = profiling.measure(subject, repeats, _sources(model, source))
     report(json, measured, measured.table(top))
@@ -99,6 +101,7 @@ def tune(
     tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
+    lengths: Lengths = None,
     fetch: Fetches = None,
     json: Json = False,
 ) -> None:
@@ -106,7 +109,9 @@ def tune(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The child needs room too.
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        subject = _subject(loaded, read_feed(loaded, feed, shape), fetch, Options.on(kernels="xla"))
+        subject = subject_of(
+            loaded, read_feed(loaded, feed, shape, lengths), fetch, Options.on(kernels="xla")
+        )
         subject.feed = {name: _noise_for_zeros(x) for name, x in subject.feed.items()}
         found = tuning.run(subject, now)
     report(json, found, str(found))
@@ -117,14 +122,6 @@ def _noise_for_zeros(x: Any) -> Any:
     if isinstance(x, np.ndarray) and is_floating(x.dtype) and x.size > 1 and not any(x.strides):
         return np.asarray(np.random.default_rng(0).standard_normal(x.shape, np.float32), x.dtype)
     return x
-
-
-def _subject(
-    model: Model, given: dict[str, Any], fetch: Fetches, options: Options | None = None
-) -> Subject:
-    names = fetch or model.fetch_names
-    needed = make_plan(model.program.global_block(), given, names).feeds
-    return Subject(model, with_zeros(model, given, needed), names, options=options)
 
 
 def _sources(model: Path, given: SourceFiles) -> Sources:

@@ -1,8 +1,6 @@
 """The commands that run, print and cut a model."""
 
 import enum
-import io
-import zipfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,21 +8,22 @@ import numpy as np
 import typer
 
 from opcompiler import demo as demonstration
+from opcompiler.cli import array_files
+from opcompiler.cli.feeding import read_feed, read_ranges, with_zeros
 from opcompiler.cli.options import (
     Feeds,
     Fetches,
     Json,
     KernelMode,
     Kernels,
+    Lengths,
     ModelPath,
+    Plain,
     Shapes,
     Signature,
     Tags,
     Target,
     Weights,
-    read_feed,
-    read_ranges,
-    with_zeros,
 )
 from opcompiler.cli.output import progress, report
 from opcompiler.ir import files
@@ -33,6 +32,7 @@ from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Operator, Variable
 from opcompiler.ir.text import declaration
 from opcompiler.lowering.runtime import disk_cache
+from opcompiler.lowering.values.lod import LoDTensor
 from opcompiler.models.model import load, save
 from opcompiler.models.stripping import strip_unused
 from opcompiler.running.compiled import compile
@@ -80,6 +80,7 @@ def run(
     tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
+    lengths: Lengths = None,
     fetch: Fetches = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz to write.")] = None,
     json: Json = False,
@@ -89,22 +90,28 @@ def run(
         loaded = load(model, weights, signature=signature, tags=tags)
         names = fetch or loaded.fetch_names
         now("Compiling and running")
-        results = dict(zip(names, loaded.run(read_feed(loaded, feed, shape), names), strict=True))
+        results = dict(
+            zip(names, loaded.run(read_feed(loaded, feed, shape, lengths), names), strict=True)
+        )
     facts, lines = [], []
     for name, value in results.items():
         facts.append({"name": name, "dtype": value.dtype, "shape": value.shape})
         lines.append(f"{name}: {format_type(value.dtype, value.shape)}")
+        if isinstance(value, LoDTensor):
+            facts[-1]["lengths"] = levels = value.recursive_sequence_lengths()
+            lines[-1] += f" in sequences of {' / '.join(_some(level) for level in levels)}"
         if output is None:
             facts[-1]["value"] = np.asarray(value)
             lines.append(np.array2string(np.asarray(value), threshold=200))
     if output is not None:
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as archive:  # np.savez reserves some names.
-            for name, value in results.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, value)
-        files.write_atomically(output, content.getvalue())
+        array_files.write(output, results)
     report(json, {"results": facts, "output": output}, "\n".join(lines))
+
+
+def _some(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers[:20])) + (
+        f" and {len(numbers) - 20} more" if numbers[20:] else ""
+    )
 
 
 def prepare(
@@ -187,11 +194,19 @@ def hlo(
     tags: Tags = None,
     feed: Feeds = None,
     shape: Shapes = None,
+    lengths: Lengths = None,
     fetch: Fetches = None,
     stage: Annotated[
         Stage, typer.Option(help="How far to compile. For a target, optimized is the default.")
     ] = Stage.stablehlo,
+    platform: Annotated[
+        str | None, typer.Option(help="cpu, cuda, rocm or tpu; by default the best that is here.")
+    ] = None,
     target: Target = None,
+    stable: Annotated[
+        bool, typer.Option("--stable", help="Leave out locations, and give values stable names.")
+    ] = False,
+    plain: Plain = False,
     kernels: Kernels = KernelMode.auto,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A file to write.")] = None,
     json: Json = False,
@@ -201,10 +216,12 @@ def hlo(
         stage = Stage.optimized
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
-        compiled = compile(loaded.program, fetch or loaded.fetch_names, kernels=kernels.value)
-        given = with_zeros(loaded, read_feed(loaded, feed, shape), compiled.feed_names)
+        compiled = compile(
+            loaded.program, fetch or loaded.fetch_names, tuned=not plain, kernels=kernels.value
+        )
+        given = with_zeros(loaded, read_feed(loaded, feed, shape, lengths), compiled.feed_names)
         now("Compiling")
-        text = compiled.hlo(given, stage.value, target=target)
+        text = compiled.hlo(given, stage.value, platform=platform, target=target, stable=stable)
     if output is None:
         report(json, {"stage": stage, "text": text}, text)
     else:

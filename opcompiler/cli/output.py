@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import rich.console
 import rich.progress
+import rich.text
 
 
 @contextlib.contextmanager
@@ -41,6 +42,17 @@ def report(as_json: bool, facts: object, text: str) -> None:
         print(json.dumps(_plain(facts), allow_nan=False))
     elif text:
         print(text.removesuffix("\n"))
+
+
+def report_changes(as_json: bool, facts: object, text: str) -> None:
+    """As `report`, for text with diffs, which a terminal shows in colour."""
+    if as_json or not sys.stdout.isatty():
+        report(as_json, facts, text)
+        return
+    console = rich.console.Console(soft_wrap=True)
+    styles = {"+": "green", "-": "red", "@": "cyan", "#": "bold"}
+    for line in text.splitlines():
+        console.print(rich.text.Text(line, styles.get(line[:1], "")))
 
 
 def _plain(value: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from jax.extend.core import Var, jaxprs_in_params
 
+from opcompiler.lowering.runtime.inspection import Traced
 from opcompiler.lowering.tracing import work
 from opcompiler.lowering.tracing.primitives import known
 from opcompiler.profiling.catalogue import Catalogue, Owner
@@ -16,6 +18,17 @@ class Cost:
     flops: int = 0
     bytes: int = 0
     results: list[Any] = dataclasses.field(default_factory=list)  # The types that leave it.
+
+
+def of_run(stages: Sequence[Traced], catalogue: Catalogue) -> dict[Owner, Cost]:
+    """The forward pass of a gradient with cuts is traced in each of its stages, and counts once."""
+    totals: dict[Owner, Cost] = {}
+    for stage in stages:
+        for owner, cost in costs(stage.traced.jaxpr, catalogue).items():
+            seen = totals.get(owner, cost)
+            results = max(seen.results, cost.results, key=len)
+            totals[owner] = Cost(max(seen.flops, cost.flops), max(seen.bytes, cost.bytes), results)
+    return totals
 
 
 def costs(jaxpr: Any, catalogue: Catalogue) -> dict[Owner, Cost]:

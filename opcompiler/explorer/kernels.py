@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from opcompiler.explorer.graph import Facts
 from opcompiler.explorer.listings import line_of
-from opcompiler.lowering.runtime import inspection, reports
+from opcompiler.lowering.runtime import inspection
+from opcompiler.lowering.runtime.text import reports
 from opcompiler.profiling.catalogue import Catalogue, Owner
 from opcompiler.profiling.subject import Subject
 

@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from opcompiler.explorer import graph, kernels, listings
-from opcompiler.explorer.costs import costs
+from opcompiler.explorer import graph, kernels, listings, passes
+from opcompiler.explorer.costs import Cost, of_run
 from opcompiler.explorer.graph import Facts
 from opcompiler.ir.dtypes import format_type
 from opcompiler.ir.program import AFTER
-from opcompiler.lowering.runtime import hlo, inspection
+from opcompiler.lowering.runtime import inspection
 from opcompiler.lowering.runtime.runner import Runner
+from opcompiler.lowering.runtime.text import hlo
 from opcompiler.profiling import summarize
+from opcompiler.profiling.catalogue import Owner
 from opcompiler.profiling.sources import Sources
 from opcompiler.profiling.subject import Subject
 from opcompiler.profiling.timing import Stage, stages
@@ -30,8 +32,10 @@ def describe(subject: Subject, sources: Sources, repeats: int) -> Facts:
     run = stages(subject, repeats)
     for number, stage in enumerate(run):
         _add_stage(facts, ops, subject, stage, number)
+    _add_costs(ops, of_run([stage.code for stage in run], subject.catalogue))
     _type_body_inputs(ops, subject)
     facts["triton"] = kernels.listing(ops, subject)
+    facts["passes"] = [step.facts() for step in passes.steps(subject)]
     if repeats:
         profile = summarize(subject, run, repeats, sources)
         for x in profile.ops:
@@ -68,24 +72,18 @@ def _add_stage(
 
     facts["optimized"] += headings
     _add_optimized(facts, stage, number)
+    if memory := stage.code.memory:
+        facts["memory"].append(memory)
 
-    for (op, backward), cost in costs(stage.code.traced.jaxpr, catalogue).items():
-        # The forward pass of a gradient with cuts is traced again in each of its stages.
+
+def _add_costs(ops: Mapping[int, Facts], costs: Mapping[Owner, Cost]) -> None:
+    for (op, backward), cost in costs.items():
         for key in ("flops", "bytes"):
-            totals = ops[op].setdefault(key, [0, 0])
-            totals[backward] = max(totals[backward], getattr(cost, key))
+            ops[op].setdefault(key, [0, 0])[backward] = getattr(cost, key)
         outputs, results = ops[op]["outputs"], [*map(_type, cost.results)]
         if not backward and len(results) == len(outputs) and len(set(results)) == 1:
             for output in outputs:  # Nothing else tells the types in a body.
                 output["type"] = output["type"] or results[0]
-
-    if memory := stage.code.compiled.memory_analysis():
-        sizes = {
-            "inputs": memory.argument_size_in_bytes,
-            "outputs": memory.output_size_in_bytes - memory.alias_size_in_bytes,
-            "temporaries": memory.temp_size_in_bytes,
-        }
-        facts["memory"].append(sizes)
 
 
 def _add_optimized(facts: Facts, stage: Stage, number: int) -> None:

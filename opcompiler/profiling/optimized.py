@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from opcompiler.lowering.runtime.hlo import without_stacks
+from opcompiler.lowering.runtime.text.hlo import without_stacks
 from opcompiler.profiling.catalogue import Catalogue, Owner
 from opcompiler.profiling.products import Products
 

@@ -37,11 +37,12 @@ class Subject:
         self.catalogue = Catalogue(program)
         self.feed, self.state = {} if feed is None else feed, scope_of(program, scope)._state.copy()
         options = options or Options.on()
-        self.runner = runner_for(self.catalogue.program, self.feed, names_of(fetch_list), options)
+        self.fetches = names_of(fetch_list)
+        self.runner = runner_for(self.catalogue.program, self.feed, self.fetches, options)
         self.plan, self.device = self.runner.plan, options.device
 
     def require_state(self) -> None:
         stored.require(self.plan, self.state.arrays)
 
-    def trace(self, each: Callable[[Traced], None]) -> list[Traced]:
+    def trace(self, each: Callable[[Traced], None] = lambda stage: None) -> list[Traced]:
         return inspection.trace(self.runner, self.feed, self.state, each)

@@ -13,22 +13,26 @@ from opcompiler.building.program import Program
 from opcompiler.building.validation import check_type
 from opcompiler.building.variable import Names, names_of
 from opcompiler.ir import files
-from opcompiler.ir.errors import InvalidValueError, suggestion
+from opcompiler.ir.dtypes import is_inexact
+from opcompiler.ir.errors import InvalidValueError, require_one_of, suggestion
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.backends.base import Kernels
-from opcompiler.lowering.backends.triton.choosing import Choice, Record
+from opcompiler.lowering.backends.triton.choosing import Choice
 from opcompiler.lowering.core.keys import RANDOM_STATE
 from opcompiler.lowering.core.registry import runs_on_host
 from opcompiler.lowering.planning.pipeline import make_plan
 from opcompiler.lowering.planning.plan import Plan
-from opcompiler.lowering.runtime import export, feeds, hlo, inspection, reports, stored
+from opcompiler.lowering.runtime import export, feeds, inspection, stored
 from opcompiler.lowering.runtime.options import Options
 from opcompiler.lowering.runtime.runner import Runner
-from opcompiler.lowering.runtime.stage import Stages
 from opcompiler.lowering.runtime.state import Seed
+from opcompiler.lowering.runtime.text import hlo
+from opcompiler.running.places import Place
 from opcompiler.running.scope import Scope, scope_of
 
 State = dict[str, jax.Array]
+
+_PLATFORMS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}  # As their devices say.
 
 
 def compile(
@@ -72,6 +76,13 @@ class Compiled:
         self._scope._state.settle(self._options.placement)
         return self._state(self._plan)
 
+    @property
+    def parameters(self) -> State:
+        """The part of `state` to differentiate: the trainable parameters that the program reads."""
+        variables = {name: source.variable for name, source in self._plan.state.items()}
+        trained = {name for name, x in variables.items() if x.is_parameter and not x.stop_gradient}
+        return {k: x for k, x in self.state.items() if k in trained and is_inexact(x.dtype)}
+
     def fn(self, state: Mapping[str, Any], feed: feeds.Feed) -> tuple[list[jax.Array], State]:
         """Returns the fetches and the next state. It is pure, so jit, vmap and grad apply.
 
@@ -81,32 +92,32 @@ class Compiled:
         return self._runner(feed, self._options.pure()).call(state, feed)
 
     def hlo(
-        self, feed: feeds.Feed, stage: hlo.Stage = "stablehlo", *, target: str | None = None
+        self,
+        feed: feeds.Feed,
+        stage: hlo.Stage = "stablehlo",
+        *,
+        platform: str | None = None,
+        target: str | None = None,
+        stable: bool = False,
     ) -> str:
         """The "stablehlo", "hlo" or "optimized" HLO for a feed of arrays or `ShapeDtypeStruct`s.
 
         It is the code that an Executor runs. "triton" gives the source of every kernel that the
         program has for a GPU, on any machine.
 
-        `target` is a card to compile for, which need not be here: "a100", "h100" or "rtx4090". A
-        summary then follows the optimized HLO.
+        `platform` is "cpu", "cuda", "rocm" or "tpu". It need not be here, except to optimize for.
+        `target` is a card to compile for, which need not be here at all: "a100", "h100" or
+        "rtx4090". A summary then follows the optimized HLO. With `stable`, the text has no
+        locations, and names that a change elsewhere in the program leaves alone.
         """
         if stage not in (stages := typing.get_args(hlo.Stage)):
             hint = suggestion(str(stage), stages)
             raise InvalidValueError(f"no stage {stage!r}{hint}; the stages are {list(stages)}")
         options = self._options.for_target(target)
+        if platform is not None:
+            options = self._options_for(platform, target, optimized=stage == "optimized")
         runner, state = self._runner(feed, options), self._scope._state
-        if stage == "triton":
-            plain = options if target else options.for_platform("gpu")._replace(kernels="xla")
-            return hlo.triton_text(inspection.choices(runner, feed, state, plain), options.device)
-        record: Record = []
-        has_summary = stage == "optimized" and target is not None
-        recorder = Stages(runner.plan, options, record) if has_summary else None
-        traced = inspection.trace(runner, feed, state, stages=recorder)
-        texts = [hlo.module(x, stage) for x in traced]
-        if has_summary:
-            texts.append(reports.for_target(traced, record))
-        return "\n".join(texts)
+        return hlo.text(runner, feed, state, stage, platform, is_stable=stable)
 
     def engines(self) -> list[list[Operator]]:
         """The ops that compile together, in the fewest groups that NumPy ops leave room for."""
@@ -124,6 +135,8 @@ class Compiled:
         path: str | os.PathLike[str],
         shapes: Mapping[str, str | Sequence[int | None]] | None = None,
         platforms: Sequence[str] | None = None,
+        *,
+        vjp_order: int = 0,
     ) -> None:
         """Writes a `jax.export` file of the function from a feed to the fetches, weights included.
 
@@ -131,13 +144,34 @@ class Compiled:
         size of its own. `shapes` overrides that for an input, with sizes as in `[None, 3, 48, 320]`
         or with JAX's symbolic ones as in `"batch, 3, 32 * h, 32 * w"`. `platforms` are names such
         as "cpu", "cuda" and "tpu", by default the one in use. The file holds the plain lowering.
+
+        With a `vjp_order` of 1, `jax.grad` applies to the function, and with 2 twice.
         """
+        check_type(vjp_order, "vjp_order", int, "export")
+        if vjp_order < 0:
+            raise InvalidValueError(f"vjp_order is {vjp_order}, expected at least 0")
         shapes = shapes or {}
         plan = self._make_plan(tuple(shapes), update_state=False)
         tuned_for = "tpu" if "tpu" in (platforms or ()) else None  # That only leaves out float64.
         runner = Runner(plan, Options.on(tuned=False).pure()._replace(tuned_for=tuned_for))
-        content = export.serialize(runner, self._state(plan), shapes, platforms)
+        content = export.serialize(runner, self._state(plan), shapes, platforms, vjp_order)
         files.write_atomically(Path(path), content)
+
+    def _options_for(self, platform: str, target: str | None, *, optimized: bool) -> Options:
+        require_one_of(platform, _PLATFORMS, "platform")
+        if target is not None and platform != "cuda":
+            raise InvalidValueError(f"a target is for the platform 'cuda', not {platform!r}")
+        if target is not None or platform == inspection.platform_of(self._options.device):
+            return self._options.for_target(target)
+        options = self._options.for_platform(_PLATFORMS[platform])._replace(kernels="xla")
+        if not optimized:
+            return options
+        try:
+            device = Place(platform).device()
+        except InvalidValueError as error:
+            hint = "; give a target, such as 'h100'" if platform == "cuda" else ""
+            raise InvalidValueError(f"XLA optimizes for a device, and {error}{hint}") from None
+        return options._replace(device=device, placement=device)
 
     def _make_plan(self, fed: Collection[str], update_state: bool = True) -> Plan:
         block = self._program.global_block()

@@ -43,6 +43,10 @@ class Record:
         return f"{text}, built at {self.origin}" if self.origin else text
 
 
+def is_dump(folder: Path) -> bool:
+    return (folder / _INDEX).is_file()
+
+
 class Dump(Mapping[str, NDArray[Any]]):
     """What `Executor.run(..., dump_to=folder)` wrote, in the order of the run.
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import assert_close
 
 import opcompiler as oc
-from opcompiler import cli
+from opcompiler import cli, fluid, layers
 from opcompiler.cli import output
 
 MODEL = paths.DATA / "small.pdmodel"
@@ -196,3 +196,96 @@ def test_a_saved_model_is_chosen_by_its_signature_and_tags(command):
     assert printed == "negated: float32[2]\n[-1.  2.]\n"
     assert command("show", served).startswith("# inputs: size: float32[?, 2]\n")
     assert command("show", served, "--tags", "serve,gpu").startswith("# inputs: value: ")
+
+
+def save_a_ragged_model(levels=1):
+    words = fluid.data("words", [None, 2], lod_level=levels)
+    sums = fluid.layers.sequence_pool(words, "sum")
+    oc.save(oc.default_main_program(), "m.oc", fetch_list=[sums, words * 2])
+    np.save("rows.npy", rows := np.arange(12).reshape(6, 2))
+    return sums.name, rows
+
+
+def test_ragged_feeds(command, capsys):
+    sums, rows = save_a_ragged_model()
+    np.savez("offsets.npz", **{"words": rows, "lod/words": [0, 1, 1, 6]})
+    np.savez("case.npz", **{"feed/words": rows, "lod/words": [0, 1, 1, 6], "expect/y": rows})
+    for feed in ["rows.npy", "--lengths", "words=1,0,5"], ["offsets.npz"], ["case.npz"]:
+        first, second = json.loads(command("run", "m.oc", "--feed", *feed, "--json"))["results"]
+        assert first["value"] == [[0, 1], [0, 0], [30, 35]]
+        assert second["lengths"] == [[1, 0, 5]]
+    assert "float32[7, 2] in sequences of 3, 4\n" in command(
+        "run", "m.oc", "--lengths", "words=3,4"
+    )
+    assert f"{sums}: float32[1, 2]" in command("run", "m.oc", "--shape", "words=5,2")
+    for words in ["hlo"], ["explore"], ["passes"], ["profile", "--repeats=1"], ["dump", "-o", "d"]:
+        assert not command(*words, "m.oc", "--lengths", "words=3,4").startswith("error")
+
+    np.savez("late.npz", **{"words": rows, "lod/words": [1, 6]})
+    for options, message in [
+        (["--feed", "rows.npy", "--lengths", "words=1,2"], "add up to 3, but there are 6 rows"),
+        (["--lengths", "words=1,-2"], "--lengths takes NAME=LENGTH,LENGTH,..."),
+        (["--lengths", "words=" + "9" * 30], "no array can be that large"),
+        (["--feed", "late.npz"], "late.npz: lod/words is not a vector of offsets that starts"),
+        ([], "give --lengths words=LENGTH"),
+    ]:
+        assert message in command("hlo", "m.oc", *options)
+    assert "not divided into sequences" in command("run", "m.oc", "--feed", "rows.npy")
+    assert "words is declared ragged, and has no --lengths" in capsys.readouterr().err
+
+
+def test_nested_sequences_are_written_as_they_are_read(command):
+    _, rows = save_a_ragged_model(levels=2)
+    given = "--feed", "rows.npy", "--lengths", "words=1,2/2,3,1"
+    command("run", "m.oc", *given, "--fetch", "words", "-o", "o.npz")
+    (result,) = json.loads(command("run", "m.oc", "--feed", "o.npz", "--fetch=words", "--json"))[
+        "results"
+    ]
+    assert (result["value"], result["lengths"]) == (rows.tolist(), [[1, 2], [2, 3, 1]])
+
+
+@pytest.mark.heavy
+def test_a_public_segmenter_runs_from_its_recorded_case(command, models):
+    command("run", models / "lac_seg", "--feed", models / "lac_seg" / "case.npz", "-o", "o.npz")
+    case, name = np.load(models / "lac_seg" / "case.npz"), "save_infer_model/scale_0"
+    np.testing.assert_array_equal(np.load("o.npz")[name], case[f"expect/{name}"])
+    np.testing.assert_array_equal(np.load("o.npz")[f"lod/{name}"], case[f"expect_lod/{name}"])
+
+
+def test_diff_of_models(command, capsys):
+    def differences(*words):
+        assert command("diff", *words) == 1
+        return capsys.readouterr().out
+
+    y = layers.relu(oc.data("x", [None, 3]))
+    oc.save(oc.default_main_program(), "a.oc", fetch_list=[y])
+    oc.save(oc.default_main_program(), "b.oc", fetch_list=[layers.tanh(y) + oc.data("z", [3])])
+    text = differences("a.oc", "b.oc", "--shape", "x=2,3", "--shape", "z=3", "-o", "diff.html")
+    assert text.startswith("--- a.oc\n+++ b.oc\n@@ ")
+    assert "\n+    %tanh.x = stablehlo.tanh %maximum.x" in text
+    assert "\nFLOPs: 6 -> 18 (+12)\n" in text
+    assert "stablehlo.tanh" in Path("diff.html").read_text()
+    words = "a.oc", "a.oc", "--shape", "x=2,3", "--stage", "optimized"
+    assert command("diff", *words).startswith("No line differs")
+    found = json.loads(differences(*words, "--other-shape", "x=5,3", "--json"))
+    assert found["peak_memory"] == {"before": 48, "after": 120}
+    assert "transpose" in differences(MODEL, MODEL, *SHAPES, "--other-plain")
+    assert "no variable 'y'" in command("diff", "a.oc", "b.oc", "--shape", "y=2,3")
+
+
+def test_passes(command):
+    printed = command("passes", MODEL, *SHAPES)
+    assert re.findall(r"^# (\w+): ", printed, re.MULTILINE)[:2] == [
+        "program",
+        "drop_undemanded_writes",
+    ]
+    assert re.search(
+        r"^# channels_last: \+\d+ -\d+ lines\n# On a CPU.*\n@@ ", printed, re.MULTILINE
+    )
+    only = command("passes", MODEL, *SHAPES, "--only", "find_sources")
+    assert only in printed
+    assert "\n+feed image: float32[?, 2, 6, 6]\n" in only
+    plain = command("passes", MODEL, *SHAPES, "--after", "trace", "--plain")
+    assert plain == command("hlo", MODEL, *SHAPES, "--stable", "--plain")
+    assert "did you mean 'prune'" in command("passes", MODEL, "--after", "prun")
+    assert "sdy." not in command("hlo", MODEL, *SHAPES, "--platform", "tpu")

@@ -47,11 +47,15 @@ def a_case_of_every_op():
 
 
 def _without_spares(cases):
-    counts = collections.Counter(kind for case in cases for kind in _types(case))
-    kept = []
+    """Leaves out those whose ops other cases have too, with a gradient if they have one."""
+
+    def needs(case):
+        return [(kind, x) for kind in _types(case) for x in {False, "grad" in case}]
+
+    counts, kept = collections.Counter(x for case in cases for x in needs(case)), []
     for case in cases:
-        if "grad" not in case and all(counts[kind] > 1 for kind in _types(case)):
-            counts.subtract(_types(case))
+        if all(counts[x] > 1 for x in needs(case)):
+            counts.subtract(needs(case))
         else:
             kept.append(case)
     return kept

@@ -24,4 +24,5 @@ def run(page, tmp_path, monkeypatch):
             subprocess.run([sys.executable, "-m", "opcompiler", *shlex.split(line)], check=True)
             continue
         result = typer.testing.CliRunner().invoke(cli.app, shlex.split(line))
-        assert result.exit_code == 0, (line, result.exception)
+        has_a_diff = line.startswith("diff ") and result.stdout.startswith("--- ")
+        assert result.exit_code == has_a_diff, (line, result.exception)

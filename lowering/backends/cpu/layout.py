@@ -32,6 +32,8 @@ _SOME_AXES = {"axes", "dimensions"}
 
 
 class ChannelsLast(Pass):
+    """On a CPU, keeps images channels-last from one convolution to the next."""
+
     name = "channels_last"
 
     def applies(self) -> bool:

@@ -25,6 +25,8 @@ from opcompiler import cli, fluid, layers
 from opcompiler.lowering.backends import cards
 from opcompiler.lowering.backends.cards import CARDS, Limits
 from opcompiler.lowering.backends.triton import building, runtime, tiling
+from opcompiler.lowering.runtime.options import Options
+from opcompiler.profiling.subject import Subject
 
 pytestmark = [pytest.mark.target, pytest.mark.usefixtures("own_registry")]
 DATA = paths.ROOT / "tests" / "data"
@@ -62,9 +64,10 @@ def test_the_cards_have_their_published_limits():
 @over(a_case_of_every_op())
 def test_every_op(case):
     program, feed, expected = build(case)
-    function = oc.compile(program, list(expected))
     for target in CARDS:
-        assert re.search("^ENTRY ", function.hlo(feed, "optimized", target=target), re.MULTILINE)
+        options = Options.on(kernels="xla").for_target(target)
+        for stage in Subject(program, feed, list(expected), None, options).trace():
+            assert "\nENTRY " in stage.compiled.as_text()
 
 
 # Kernels.

@@ -11,7 +11,7 @@ from helpers import apply, floats, noise, only_compiled_stage, run, variable
 import opcompiler as oc
 from opcompiler import fluid, layers
 from opcompiler.lowering.backends import pipeline
-from opcompiler.lowering.runtime.hlo import without_stacks
+from opcompiler.lowering.runtime.text.hlo import without_stacks
 
 
 def two_convolutions():

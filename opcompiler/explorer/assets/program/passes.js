@@ -33,10 +33,10 @@ class Passes {
     finder.recount();
   }
 
-  /** A pass that changed nothing has the text of the one before. The first has no diff. */
+  /** A pass that changed nothing has the text of the one before. A new form has no diff. */
   linesOf(pass) {
     const index = this.passes.indexOf(pass);
-    if (this.view === "Diff" && index > 0) {
+    if (this.view === "Diff" && (pass.diff.length || !pass.lines)) {
       return pass.diff.length ? pass.diff : [{ text: "It changed nothing.", heading: true }];
     }
     const { lines } = this.passes.slice(0, index + 1).findLast((x) => x.lines);

@@ -1,0 +1,1 @@
+"""What a run compiles to, as text to read and to compare."""
