@@ -60,5 +60,5 @@ $(TARGETS_VENV)/.installed-targets: pyproject.toml
 
 $(GPU_VENV)/.installed-gpu: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable '.[triton,test,torch]' 'jax[$(CUDA)]'
+	$(@D)/bin/pip install --quiet --editable '.[triton,test,torch]' 'jax[$(CUDA)]>=0.10.2,<0.13'
 	touch $@

@@ -99,6 +99,8 @@ class Limits(NamedTuple):
 
 
 def is_nvidia(device: Any) -> bool:
+    if stood_for(device):
+        return True
     return bool(device.platform == "gpu" and "cuda" in device.client.platform_version.lower())
 
 

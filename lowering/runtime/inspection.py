@@ -182,9 +182,9 @@ def types_of(arrays: T) -> T:
 
 def platform_of(device: Any) -> str:
     """The name that JAX lowers for."""
-    if device.platform == "gpu":
-        return "cuda" if cards.is_nvidia(device) else "rocm"
-    return str(device.platform)
+    if cards.is_nvidia(device):
+        return "cuda"
+    return "rocm" if device.platform == "gpu" else str(device.platform)
 
 
 def _first(runner: Runner, feed: Feed, state: State) -> Arguments:

@@ -85,7 +85,7 @@ def shown(decision: Decision, device: Any) -> tuple[Kernel | None, str]:
 
 def in_bytes(size: int) -> str:
     power = min(max(abs(size).bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**power:.1f} {' KMGT'[power]}B" if power else f"{size} B"
+    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size} B"
 
 
 def _counts(counter: collections.Counter[str]) -> str:

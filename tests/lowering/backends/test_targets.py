@@ -262,17 +262,17 @@ def test_a_training_step_with_random_numbers():
 
 def test_the_summary_counts_fusions_and_memory():
     y = layers.tanh(oc.data("x", [None, 1024]) * 2)
-    feed = {"x": jax.ShapeDtypeStruct((2**22, 1024), "float32")}  # 16 GB
+    feed = {"x": jax.ShapeDtypeStruct((2**22, 1024), "float32")}  # 16 GiB
     text = compiled([y]).hlo(feed, "optimized", target="h100")
     assert text.startswith("HloModule")
     assert "tanh#1" in text
     assert "// Compiled for NVIDIA H100 SXM (sm_90)" in text
     assert summary(text)["Fusions"] == "1 (1 loop)"
     assert summary(text)["Library calls"] == "none"
-    memory = "32.0 GB (inputs 16.0 GB, outputs 16.0 GB, temporaries 0 B)"
+    memory = "32.0 GiB (inputs 16.0 GiB, outputs 16.0 GiB, temporaries 0 B)"
     assert summary(text)["Peak memory"] == memory
     consumer = summary(compiled([y]).hlo(feed, "optimized", target="rtx4090"))
-    assert consumer["Peak memory"] == f"{memory}, more than the card's 24.0 GB"
+    assert consumer["Peak memory"] == f"{memory}, more than the card's 24.0 GiB"
 
 
 def test_each_stage_has_its_form_for_a_target():

@@ -5,7 +5,7 @@ function summary() {
   if (!isCompiled) return [count];
   return [
     count,
-    [fusions.length === 1 ? "fusion" : "fusions", format.whole(fusions.length)],
+    [fusions.length === 1 ? "launch" : "launches", format.whole(fusions.length)],
     ["stages", facts.memory.length > 1 && format.whole(facts.memory.length)],
     ["FLOPs", format.count(costOf([...ops.keys()], "flops"))],
     ["at peak", format.bytes(sum(Object.values(peakMemory)))],
