@@ -10,7 +10,7 @@ import pytest
 import opcompiler as oc
 from opcompiler.lowering.backends import cards
 from opcompiler.lowering.backends import pipeline as backends
-from opcompiler.lowering.backends.triton import building
+from opcompiler.lowering.backends.triton import building, runtime
 from opcompiler.lowering.core import registry
 from opcompiler.lowering.planning import pipeline as planning
 from opcompiler.lowering.planning import verifier
@@ -103,6 +103,14 @@ def with_kernels(request):
     if request.param == "interpreted" and not building.interprets():
         pytest.skip("one process cannot both interpret kernels and compile them")
     return oc.Executor(kernels="triton")
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The Triton kernels that this process puts into compiled code."""
+    seen, launch = [], runtime.launch
+    monkeypatch.setattr(runtime, "launch", lambda k, *rest: seen.append(k) or launch(k, *rest))
+    return seen
 
 
 @pytest.fixture

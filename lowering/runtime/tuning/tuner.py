@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 import itertools
 import pickle
 import tempfile
@@ -64,6 +65,9 @@ def tune(
     device = runner.options.device
     if not runtime.has_kernels(device):
         raise InvalidValueError(f"tuning needs an NVIDIA GPU, and this is {device.device_kind}")
+    for package in ["triton"] if runtime.is_interpreted(device) else ["triton", "jax_triton"]:
+        if not importlib.util.find_spec(package):
+            raise InvalidValueError(f"tuning needs {package}; install the extra triton")
     path = verdicts.path_for(device)
     outcomes: dict[Offer, dict[Kernel, Outcome]] = {}
     ops: dict[Offer, list[str]] = {}

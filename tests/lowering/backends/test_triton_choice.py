@@ -25,14 +25,6 @@ def loss_and_gradient():
 
 
 @pytest.fixture
-def launches(monkeypatch):
-    """The names of the kernels that were put into compiled code."""
-    seen, launch = [], runtime.launch
-    monkeypatch.setattr(runtime, "launch", lambda k, *x: seen.append(k.name) or launch(k, *x))
-    return seen
-
-
-@pytest.fixture
 def untried(monkeypatch):
     """What earlier tests have found of each kernel is set aside."""
     for module, name in (runtime, "_launch_failure"), (building, "build"):
@@ -59,7 +51,7 @@ def test_no_kernel_runs_unasked_and_the_reason_is_given(launches):
 def test_the_choice_on_a_card(options, reason, with_kernels, launches):
     fetches, executor = loss_and_gradient(), oc.Executor(**options)
     executor.run(feed=FEED, fetch_list=fetches)
-    ran = set(launches)
+    ran = {x.name for x in launches}
     (choice,) = executor.kernels(feed=FEED, fetch_list=fetches)
     assert choice.reason == reason
     assert ran == ({choice.kernel} if choice.engine == "triton" else set())

@@ -21,7 +21,7 @@ from kernel_programs import user_op
 
 import opcompiler as oc
 from opcompiler import cli, layers
-from opcompiler.lowering.backends.triton import building, generator, runtime
+from opcompiler.lowering.backends.triton import building, generator
 from opcompiler.lowering.runtime import disk_cache
 from opcompiler.lowering.runtime.tuning import child, trials, tuner, verdicts
 
@@ -41,14 +41,6 @@ FAULTS = {
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("OPCOMPILER_CACHE", str(folder := tmp_path / "cache"))
     return folder
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The tiles of the kernels that this process puts into compiled code."""
-    seen, launch = [], runtime.launch
-    monkeypatch.setattr(runtime, "launch", lambda k, *x: seen.append(k.tile) or launch(k, *x))
-    return seen
 
 
 @pytest.fixture
@@ -113,10 +105,10 @@ def test_only_the_fastest_of_the_right_kernels_wins(offer, launches, with_kernel
 
     launches.clear()
     assert_close(executor.run(None, FEED, fetches)[0], SOFTMAX)
-    assert set(launches) == {"fastest"}
+    assert {x.tile for x in launches} == {"fastest"}
     assert choice(fetches) == ("triton", "tuning found it 4.00 times as fast as XLA")
     assert_close(with_kernels.run(None, FEED, fetches)[0], SOFTMAX)
-    assert set(launches) == {"fastest"}
+    assert {x.tile for x in launches} == {"fastest"}
 
 
 def test_a_winner_is_for_one_card_set_of_versions_and_shape(offer, in_this_process, monkeypatch):
@@ -249,6 +241,9 @@ def test_refusals(monkeypatch):
         tune({}, fetches)
     monkeypatch.setenv("OPCOMPILER_CACHE", "off")
     with pytest.raises(oc.Error, match="the cache is off"):
+        tune(FEED, fetches)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(oc.Error, match="tuning needs triton; install the extra"):
         tune(FEED, fetches)
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     with pytest.raises(oc.Error, match="tuning needs an NVIDIA GPU, and this is cpu"):
