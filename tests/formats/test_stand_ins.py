@@ -11,7 +11,7 @@ from google.protobuf import text_format
 from helpers import assert_close
 
 import opcompiler as oc
-from opcompiler.cli.options import read_feed
+from opcompiler.cli.feeding import read_feed
 from opcompiler.formats.graphdef import schema
 
 CASES = {case["id"]: case for case in cases_of("tensorflow")}

@@ -102,7 +102,7 @@ def test_a_shuffle_keeps_rows_whole():
 
 
 def test_multinomial_follows_the_softmax_of_each_row():
-    x, _ = draw("Multinomial", np.log([[1.0, 3.0], [9.0, 1.0]]), 4000)
+    x, _ = draw("Multinomial", np.log(np.float32([[1, 3], [9, 1]])), 4000)
     np.testing.assert_allclose(x.mean(axis=1), [0.75, 0.1], atol=0.03)
 
 
