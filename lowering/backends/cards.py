@@ -4,7 +4,6 @@ XLA's GPU compiler needs only a description of a card. JAX makes a device of tha
 compiled for but not run on.
 """
 
-import contextlib
 import functools
 import os
 import sys
@@ -142,13 +141,11 @@ def _device(card: Card) -> Any:
         target_config=card.target_config(),
         topology="1x1x1",
     )
-    with contextlib.suppress(NotImplementedError):
-        return _remembered(describe(), card)
-    _load_plugin()
-    return _remembered(describe(), card)
-
-
-def _remembered(topology: Any, card: Card) -> Any:
+    try:
+        topology = describe()
+    except NotImplementedError:
+        _load_plugin()
+        topology = describe()
     _stand_ins[topology.devices[0]] = card
     return topology.devices[0]
 

@@ -24,7 +24,7 @@ from jax.experimental import serialize_executable
 from jax.tree_util import default_registry
 
 from opcompiler.ir import files
-from opcompiler.ir.errors import Error
+from opcompiler.ir.errors import Error, InvalidValueError
 from opcompiler.ir.program import Operator
 from opcompiler.lowering.planning.plan import Plan
 from opcompiler.lowering.runtime import cache_key
@@ -169,6 +169,13 @@ def folder() -> Path | None:
     if path.is_dir() and not _is_private(path, path.stat()):
         _warn_once(f"the cache {path} is not used, as others can write to it")
         return None
+    return path
+
+
+def required_folder() -> Path:
+    """For work that is done only to be kept."""
+    if (path := folder()) is None:
+        raise InvalidValueError("the cache is off, so nothing would be kept; see OPCOMPILER_CACHE")
     return path
 
 

@@ -28,7 +28,6 @@ from opcompiler.cli.options import (
 from opcompiler.cli.output import progress, report
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import FREE, format_type
-from opcompiler.ir.errors import InvalidValueError
 from opcompiler.ir.program import Operator, Variable
 from opcompiler.ir.text import declaration
 from opcompiler.lowering.runtime import disk_cache
@@ -128,8 +127,7 @@ def prepare(
 ) -> None:
     """Compile a saved model for ranges of sizes, into the cache that later processes read."""
     ranges = read_ranges(shape)
-    if disk_cache.folder() is None:
-        raise InvalidValueError("the cache is off, so nothing would be kept; see OPCOMPILER_CACHE")
+    disk_cache.required_folder()
     with progress("Loading") as now:
         loaded = load(model, weights, signature=signature, tags=tags)
         now("Compiling")

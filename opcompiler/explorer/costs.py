@@ -24,14 +24,14 @@ def of_run(stages: Sequence[Traced], catalogue: Catalogue) -> dict[Owner, Cost]:
     """The forward pass of a gradient with cuts is traced in each of its stages, and counts once."""
     totals: dict[Owner, Cost] = {}
     for stage in stages:
-        for owner, cost in costs(stage.traced.jaxpr, catalogue).items():
+        for owner, cost in _of_jaxpr(stage.traced.jaxpr, catalogue).items():
             seen = totals.get(owner, cost)
             results = max(seen.results, cost.results, key=len)
             totals[owner] = Cost(max(seen.flops, cost.flops), max(seen.bytes, cost.bytes), results)
     return totals
 
 
-def costs(jaxpr: Any, catalogue: Catalogue) -> dict[Owner, Cost]:
+def _of_jaxpr(jaxpr: Any, catalogue: Catalogue) -> dict[Owner, Cost]:
     """A loop whose length only the data can tell counts as one turn."""
     totals: dict[Owner, Cost] = collections.defaultdict(Cost)
 

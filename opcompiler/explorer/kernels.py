@@ -26,8 +26,7 @@ def listing(ops: Mapping[int, Facts], subject: Subject) -> list[Facts]:
         heading = reports.described(decision, subject.device)
         rows.append(line_of(heading, owners) | {"heading": True})
         kernel, _ = reports.shown(decision, subject.device)
-        source = kernel.source[kernel.source.index("@triton.jit") :] if kernel else ""
-        for line in source.splitlines():
+        for line in kernel.functions.splitlines() if kernel else ():
             if line.lstrip().startswith("# "):
                 owners = _owners([line.lstrip("# ")], subject.catalogue) or owners
             rows.append(line_of(line, owners))

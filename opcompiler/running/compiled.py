@@ -113,9 +113,7 @@ class Compiled:
         if stage not in (stages := typing.get_args(hlo.Stage)):
             hint = suggestion(str(stage), stages)
             raise InvalidValueError(f"no stage {stage!r}{hint}; the stages are {list(stages)}")
-        options = self._options.for_target(target)
-        if platform is not None:
-            options = self._options_for(platform, target, optimized=stage == "optimized")
+        options = self._options_for(platform, target, optimized=stage == "optimized")
         runner, state = self._runner(feed, options), self._scope._state
         return hlo.text(runner, feed, state, stage, platform, is_stable=stable)
 
@@ -157,7 +155,9 @@ class Compiled:
         content = export.serialize(runner, self._state(plan), shapes, platforms, vjp_order)
         files.write_atomically(Path(path), content)
 
-    def _options_for(self, platform: str, target: str | None, *, optimized: bool) -> Options:
+    def _options_for(self, platform: str | None, target: str | None, *, optimized: bool) -> Options:
+        if platform is None:
+            return self._options.for_target(target)
         require_one_of(platform, _PLATFORMS, "platform")
         if target is not None and platform != "cuda":
             raise InvalidValueError(f"a target is for the platform 'cuda', not {platform!r}")

@@ -42,6 +42,11 @@ class Kernel:
         object.__setattr__(self, "code", without_comments(self.source))
 
     @property
+    def functions(self) -> str:
+        """The source without its imports."""
+        return self.source[self.source.index("@triton.jit") :]
+
+    @property
     def configuration(self) -> str:
         return f"{self.tile}, {self.warps} warp{'' if self.warps == 1 else 's'}"
 

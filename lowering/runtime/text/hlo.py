@@ -67,8 +67,7 @@ def triton_text(runner: Runner, feed: Feed, state: State) -> str:
         if choice.ops:
             text += f"; for {', '.join(choice.ops)}"
         lines += textwrap.wrap(text, 100, initial_indent="# ", subsequent_indent="#     ")
-    sources = dict.fromkeys(kernel.source for kernel, _ in shown if kernel)
-    bodies = [source[source.index("@triton.jit") :] for source in sources]
+    bodies = dict.fromkeys(kernel.functions for kernel, _ in shown if kernel)
     heading = "\n".join(lines or ["# No part of this program has a Triton kernel."]) + "\n"
     return "\n\n".join([f"{heading}\n{HEADER}", *bodies]) if bodies else heading
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opcompiler.ir import text
 from opcompiler.ir.program import Operator, Slots
+from opcompiler.lowering.backends.triton.kernel import without_comments
 from opcompiler.lowering.planning.plan import Plan
 from opcompiler.lowering.runtime.text.listing import Line, Listing, Symbol
 
@@ -45,7 +46,7 @@ def of_plan(plan: Plan) -> Listing:
 def of_triton(source: str) -> Listing:
     """Without its comments, which name ops by their positions."""
     lines: list[Line] = []
-    code = re.sub(r"^ *#.*\n", "", source, flags=re.MULTILINE).lstrip()
+    code = without_comments(source).lstrip()
     for function in dict.fromkeys(x.strip() for x in re.split(r"(?m)^(?=@triton\.jit)", code)):
         names = re.findall(rf"^(?:def | +){_NUMBERED.pattern}(?:\(| =)", function, re.MULTILINE)
         lines += _lines(

@@ -79,7 +79,8 @@ def tune(
             outcomes[offer] = {x: _attempt(child, job, x, device, clock) for x in offer.kernels}
             # Faults are kept at once, so that an interrupt does not lose them.
             found = _verdicts(outcomes[offer])
-            verdicts.record(device, {k: x for k, x in found.items() if x.outcome == "fails"})
+            if failed := {k: x for k, x in found.items() if x.outcome == "fails"}:
+                verdicts.record(device, failed)
     found = {k: x for tried in outcomes.values() for k, x in _verdicts(tried).items()}
 
     # XLA may have fused a part with its neighbours, which timing it alone cannot show.

@@ -12,7 +12,6 @@ from typing import Any
 
 from opcompiler.ir import files
 from opcompiler.ir.dtypes import format_type
-from opcompiler.ir.errors import InvalidValueError
 from opcompiler.lowering.backends.triton import runtime
 from opcompiler.lowering.backends.triton.kernel import OUTCOMES, Kernel, Verdict
 from opcompiler.lowering.runtime import disk_cache
@@ -32,9 +31,7 @@ def read(device: Any) -> Mapping[str, Verdict]:
 
 
 def path_for(device: Any) -> Path:
-    if (folder := disk_cache.folder()) is None:
-        raise InvalidValueError("the cache is off, so nothing would be kept; see OPCOMPILER_CACHE")
-    return folder / _name(device)
+    return disk_cache.required_folder() / _name(device)
 
 
 def record(device: Any, verdicts: Mapping[Kernel, Verdict]) -> None:
